@@ -1,0 +1,1 @@
+"""Time jaxlin beside its peers, at the same accuracy."""
