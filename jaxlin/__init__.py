@@ -1,0 +1,28 @@
+"""Linear models on JAX: scikit-learn's estimators, and fits that JAX can transform."""
+
+from jaxlin import design, linear_model, losses, penalties, solvers, svm
+from jaxlin.core.lstsq import lstsq
+from jaxlin.core.solution import Solution
+from jaxlin.core.solve import objective, path, solve
+from jaxlin.estimators.incremental import Incremental
+from jaxlin.estimators.sweep import Sweep, sweep
+from jaxlin.linear_model import *  # noqa: F403
+from jaxlin.svm import *  # noqa: F403
+
+__version__ = "0.1.0"
+__all__ = [
+    "Incremental",
+    "Solution",
+    "Sweep",
+    "design",
+    "losses",
+    "lstsq",
+    "objective",
+    "path",
+    "penalties",
+    "solve",
+    "solvers",
+    "sweep",
+]
+__all__ += linear_model.__all__
+__all__ += svm.__all__

@@ -1,0 +1,131 @@
+"""The few primitives that let one algorithm run under a JAX trace or step by step.
+
+Algorithms are written against an array namespace `xp`. With `jax.numpy` their loops
+and branches are staged for XLA. With NumPy they are Python's own, so nothing compiles,
+shapes may change, and a branch that is not taken costs nothing.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy array, a JAX array or a tracer
+Namespace: TypeAlias = Any
+T = TypeVar("T")
+
+
+def namespace(*arrays: Any) -> Namespace:
+    """`jax.numpy` if any argument is a JAX array, else NumPy."""
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return np
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def on_device(array: Any) -> bool:
+    """Whether this is a JAX array that has a value."""
+    return namespace(array) is jnp and not isinstance(array, jax.core.Tracer)
+
+
+def fetch(array: Array) -> Array:
+    """Bring a feature-sized result from a device to the host; leave the rest alone."""
+    return jax.device_get(array)[()] if on_device(array) else array
+
+
+def kernel(function: Callable[..., T]) -> Callable[..., T]:
+    """Compile `function` as one unit when its first argument lives on a device."""
+    compiled = jax.jit(function)
+
+    @functools.wraps(function)
+    def dispatch(first: Any, *rest: Any) -> T:
+        if not on_device(first):
+            return function(first, *rest)
+        rest = jax.tree.map(lambda a: a if on_device(a) else jax.device_put(a), rest)
+        return compiled(first, *rest)
+
+    return dispatch
+
+
+def loop(
+    xp: Namespace, going: Callable[[T], Array], body: Callable[[T], T], state: T
+) -> T:
+    if xp is jnp:
+        return jax.lax.while_loop(going, body, state)
+    while going(state):
+        state = body(state)
+    return state
+
+
+def branch(xp: Namespace, test: Array, yes: Callable[[], T], no: Callable[[], T]) -> T:
+    if xp is jnp and not isinstance(test, bool):
+        return jax.lax.cond(test, yes, no)
+    return yes() if test else no()
+
+
+def pick(test: Array, yes: Array, no: Array) -> Array:
+    """`where` for scalars, without NumPy's cost of building an array."""
+    if isinstance(test, bool | np.bool_):
+        return yes if test else no
+    return namespace(test).where(test, yes, no)
+
+
+def stack_map(xp: Namespace, function: Callable[..., Array], *arrays: Array) -> Array:
+    """Stack `function` over the leading axis of `arrays`, one slice at a time."""
+    if xp is jnp:
+        return jax.lax.map(lambda slices: function(*slices), arrays)
+    return np.stack([function(*slices) for slices in zip(*arrays, strict=True)])
+
+
+def clip(x: Array, low: Array, high: Array) -> Array:
+    xp = namespace(x, low, high)
+    return xp.minimum(xp.maximum(x, low), high)
+
+
+def inner(a: Array, b: Array) -> Array:
+    """Inner products along the last axis, shaped to broadcast against `a`."""
+    if a.ndim == b.ndim == 1:
+        return a @ b
+    return namespace(a, b).vecdot(a, b)[..., None]
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """A field of a `Frozen` that selects code rather than holding numbers."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+class Frozen:
+    """Subclasses are frozen dataclasses and pytrees, with their fields as leaves."""
+
+    def __init_subclass__(cls) -> None:
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
+        fixed = [field.name for field in fields if field.metadata.get("static")]
+        numbers = [field.name for field in fields if field.name not in fixed]
+
+        def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            # The class is part of the key: with `register_dataclass`, jit's cache in
+            # JAX 0.10 can confuse two classes that have the same fields.
+            key = cls, *(getattr(node, name) for name in fixed)
+            return [getattr(node, name) for name in numbers], key
+
+        def unflatten(key: tuple[Any, ...], children: Any) -> Any:
+            node = object.__new__(cls)
+            vars(node).update(zip(numbers + fixed, (*children, *key[1:]), strict=True))
+            return node
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        node = object.__new__(type(self))
+        vars(node).update(vars(self), **changes)
+        return node

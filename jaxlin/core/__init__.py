@@ -1,0 +1,1 @@
+"""The pure entry points, which `jit`, `vmap` and `grad` go through."""

@@ -1,0 +1,205 @@
+"""The derivative of a fit, from its optimality condition rather than its iterations."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from jaxlin.backend import Array
+from jaxlin.losses import PiecewiseLinear
+from jaxlin.solvers.base import Result, Solver, run
+from jaxlin.solvers.curvature import Curvature
+from jaxlin.solvers.hessian import (
+    Explicit,
+    Operator,
+    cheaper_form,
+    is_wide_and_dense,
+    sample_size,
+)
+from jaxlin.solvers.lagrangian import Multipliers, stack_kinks
+from jaxlin.solvers.linalg import conjugate_gradients
+from jaxlin.solvers.problem import Problem
+from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
+
+_MULTIPLIER_ROUNDS = 6
+_CG_STEPS = 2000
+
+#: Maps (inputs, θ) to the loss's gradient, and inputs to the penalty.
+Gradient = Callable[[Any, Array], Array]
+PenaltyOf = Callable[[Any], Regulariser]
+
+
+@jax.custom_jvp
+def optimum(problem: Problem, solver: Solver, theta: Array) -> Result:
+    """Run the solver. Of its `work`, only multipliers are kept."""
+    with jax.default_matmul_precision("highest"):
+        result = run(solver, problem, theta)
+    work = result.work if isinstance(result.work, Multipliers) else None
+    return result._replace(work=work, n_iter=jnp.asarray(result.n_iter, jnp.int32))
+
+
+@functools.partial(optimum.defjvp, symbolic_zeros=True)
+def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Result, Result]:
+    # Calling `optimum` again, rather than `run`, is what gives higher derivatives.
+    result = optimum(*primals)
+    leaves, tree = jax.tree.flatten(primals[0])
+    dots = tree.flatten_up_to(tangents[0])
+    moving = [i for i, dot in enumerate(dots) if not isinstance(dot, SymbolicZero)]
+
+    def rebuild(values: list[Array]) -> Problem:
+        changed = dict(zip(moving, values, strict=True))
+        return tree.unflatten([changed.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+    values, moves = [leaves[i] for i in moving], [dots[i] for i in moving]
+    tangent = jax.tree.map(_no_tangent, result)
+    # A piecewise-linear loss has no derivative to give without its multipliers.
+    usable = result.work is not None or not isinstance(primals[0].loss, PiecewiseLinear)
+    validity = jnp.where(result.converged & usable, 1, jnp.nan).astype(
+        result.theta.dtype
+    )
+    with jax.default_matmul_precision("highest"):
+        if result.work is None:
+            d_theta = _smooth_tangent(rebuild, values, moves, result.theta)
+        else:
+            d_theta, d_slope = _kinked_tangent(rebuild, values, moves, result)
+            tangent = tangent._replace(work=tangent.work._replace(slope=d_slope))
+    return result, tangent._replace(theta=validity * d_theta)
+
+
+def _no_tangent(value: Array) -> Array:
+    if jnp.issubdtype(value.dtype, jnp.floating):
+        return jnp.zeros_like(value)
+    return np.zeros(value.shape, jax.dtypes.float0)
+
+
+def _smooth_tangent(
+    rebuild: Callable[[Any], Problem], values: Any, moves: Any, theta: Array
+) -> Array:
+    def gradient(values: Any, theta: Array) -> Array:
+        problem = rebuild(values)
+        slope = problem.loss.derivatives(problem.predict(theta), problem.y)[1]
+        return problem.design.tdot(problem.weight * slope)
+
+    fixed, at = jax.lax.stop_gradient((rebuild(values), theta))
+    curvature = fixed.evaluate(fixed.predict(at)).curvature
+    respond = _response(
+        gradient, lambda v: rebuild(v).penalty, values, theta, fixed, curvature
+    )
+    return respond(moves)
+
+
+def _kinked_tangent(
+    rebuild: Callable[[Any], Problem], values: Any, moves: Any, result: Result
+) -> tuple[Array, Array]:
+    """Rows on a kink stay on it. Their multipliers' tangents are found by iteration.
+
+    This is the augmented Lagrangian method again, applied to the linearised problem.
+    """
+    theta, (slope, on_kink, width) = result.theta, result.work
+    fixed = jax.lax.stop_gradient(rebuild(values))
+    width = jax.lax.stop_gradient(width) * min(1, fixed.design.eps**0.5 * 1e6)
+
+    def slopes(inputs: Any, theta: Array) -> Array:
+        problem, slope = rebuild(inputs[0]), inputs[1]
+        at, left, right = stack_kinks(problem.y, problem.loss)
+        away = problem.predict(theta) - at
+        held = slope + (away - jax.lax.stop_gradient(away)) / width
+        return jnp.where(
+            on_kink, held, jnp.where(2 * slope > left + right, right, left)
+        )
+
+    def gradient(inputs: Any, theta: Array) -> Array:
+        problem = rebuild(inputs[0])
+        return problem.design.tdot(problem.weight * slopes(inputs, theta).sum(axis=0))
+
+    curvature = Curvature(
+        fixed.weight * on_kink.sum(axis=0).astype(theta.dtype) / width
+    )
+    inputs = values, slope
+    respond = _response(
+        gradient, lambda i: rebuild(i[0]).penalty, inputs, theta, fixed, curvature
+    )
+
+    def improve(d_slope: Array, _: None) -> tuple[Array, Array]:
+        d_theta = respond((moves, d_slope))
+        return jax.jvp(slopes, (inputs, theta), ((moves, d_slope), d_theta))[1], d_theta
+
+    d_slope, d_thetas = jax.lax.scan(
+        improve, jnp.zeros_like(slope), length=_MULTIPLIER_ROUNDS
+    )
+    return d_thetas[-1], d_slope
+
+
+def _response(
+    gradient: Gradient,
+    penalty_of: PenaltyOf,
+    inputs: Any,
+    theta: Array,
+    fixed: Problem,
+    curvature: Curvature,
+) -> Callable[[Any], Array]:
+    """The linear map from a change of the inputs to the change of the optimum."""
+    design, eps = fixed.design, fixed.design.eps
+    hessian = Operator.of(design, curvature)
+    # This keeps derivatives finite where the optimum is not unique.
+    jitter = 16 * eps * hessian.diagonal + (hessian.diagonal + fixed.penalty.l2 == 0)
+    if isinstance(fixed.penalty, UserRegulariser):
+        step = fixed.penalty.common_step(1 / (hessian.diagonal + jitter))
+
+        def fixed_point(inputs: Any, moved: Array) -> Array:
+            slope = gradient(inputs, moved) + jitter * (
+                moved - jax.lax.stop_gradient(theta)
+            )
+            return moved - penalty_of(inputs).prox(moved - step * slope, step)
+
+        jacobian = jax.jacfwd(fixed_point, 1)(inputs, theta)
+        return lambda moves: (
+            -jnp.linalg.solve(
+                jacobian,
+                jax.jvp(lambda i: fixed_point(i, theta), (inputs,), (moves,))[1],
+            )
+        )
+
+    low, high = fixed.penalty.face(theta)
+    free = (low < theta) & (theta < high)
+    ridge = fixed.penalty.l2 + jitter
+    if cheaper_form(design) == "matrix":
+        matrix = curvature.gram(design, sample_size(design, 100))
+        hessian = hessian.replace(matrix=Explicit(matrix, eps))
+    if is_wide_and_dense(design, 2000) and fixed.penalty.smooth:
+        precondition = hessian.by_rows(ridge)
+    else:
+        precondition = hessian.inverse(ridge, None if fixed.penalty.smooth else free)
+
+    def stationarity(inputs: Any, theta: Array) -> Array:
+        return free * (gradient(inputs, theta) + penalty_of(inputs).slope(theta))
+
+    def pinned(inputs: Any) -> Array:
+        penalty, held = penalty_of(inputs), jnp.zeros_like(theta)
+        for bound in (penalty.lower, penalty.upper):
+            held = held if bound is None else jnp.where(theta == bound, bound, held)
+        return held
+
+    curve = jax.linearize(lambda theta: stationarity(inputs, theta), theta)[1]
+
+    def solve(matvec: Callable[[Array], Array], rhs: Array) -> Array:
+        x, _ = conjugate_gradients(
+            matvec, precondition, free * rhs, eps**0.7, _CG_STEPS
+        )
+        return x + ~free * rhs
+
+    def respond(moves: Any) -> Array:
+        d_pinned = jax.jvp(pinned, (inputs,), (moves,))[1]
+        push = jax.jvp(stationarity, (inputs, theta), (moves, d_pinned))[1]
+        return d_pinned - jax.lax.custom_linear_solve(
+            lambda v: curve(free * v) + jnp.where(free, jitter, 1) * v,
+            push,
+            solve,
+            symmetric=True,
+        )
+
+    return respond

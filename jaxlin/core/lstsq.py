@@ -1,0 +1,68 @@
+"""`lstsq`: least squares whose rank does not depend on the units of the columns."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin.backend import Array
+from jaxlin.core.inputs import as_floats, refuse_lossy_float32
+from jaxlin.solvers.pseudoinverse import pseudoinverse
+
+
+def lstsq(A: Any, b: Any) -> tuple[Array, Array, Array, Array]:
+    """The x of least norm among those that minimise ‖A·x − b‖.
+
+    Returns x, the squared residual (one for each column of `b`), the rank and the
+    singular values of A. Pure, and differentiable where the rank is locally constant.
+    """
+    A, b = as_floats(A, "A"), as_floats(b, "b")
+    if A.ndim != 2 or b.ndim not in (1, 2) or len(b) != len(A) or not A.size:
+        raise ValueError(
+            "A must have shape (m, n) and b shape (m,) or (m, k), "
+            f"but they have {A.shape} and {b.shape}."
+        )
+    refuse_lossy_float32(A, "A")
+    refuse_lossy_float32(b, "b")
+    return _lstsq(A, b)
+
+
+@jax.jit
+def _lstsq(A: Array, b: Array) -> tuple[Array, Array, Array, Array]:
+    with jax.default_matmul_precision("highest"):
+        b = b.astype(A.dtype)
+        inverse, rank = _inverse(A)
+        x = inverse @ b
+        x = x + inverse @ (b - A @ x)
+        residual = ((b - A @ x) ** 2).sum(axis=0)
+        return x, residual, rank, jnp.linalg.svd(A, compute_uv=False)
+
+
+@jax.custom_jvp
+def _inverse(A: Array) -> tuple[Array, Array]:
+    if A.shape[0] < A.shape[1]:
+        # Householder QR is accurate row by row only if the large rows come first.
+        order = jnp.argsort(-abs(A).max(axis=0))
+        q, r = jnp.linalg.qr(A.T[order])
+        inverse, rank = _inverse(r.T)
+        return (q @ inverse)[jnp.argsort(order)], rank
+    q, r = jnp.linalg.qr(A)
+    factor = pseudoinverse(r, float(jnp.finfo(A.dtype).eps))
+    return factor.root @ (q @ (r @ factor.root)).T, factor.rank
+
+
+@_inverse.defjvp
+def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    # Golub and Pereyra's formula, which needs no derivative of singular vectors.
+    (A,), (dA,) = primals, tangents
+    P, rank = _inverse(A)
+    product = jnp.linalg.multi_dot
+    left, right = product([P, P.T, dA.T]), product([dA.T, P.T, P])
+    dP = (
+        left
+        + right
+        - product([P, dA, P])
+        - product([left, A, P])
+        - product([P, A, right])
+    )
+    return (P, rank), (dP, jnp.zeros(rank.shape, jax.dtypes.float0))

@@ -1,0 +1,49 @@
+"""What a fit returns."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin.backend import Array, Frozen
+from jaxlin.core.inputs import as_matrix
+
+
+class Solution(Frozen):
+    """A fitted linear model, as a pytree. `path` and `vmap` add leading axes.
+
+    Attributes
+    ----------
+    coef : (features,) or (features, outputs)
+    intercept : () or (outputs,)
+    converged : bool
+        Whether `optimality` met the solver's `tol`. If not, derivatives are NaN.
+    optimality : float
+        The scale-free distance from the optimum; infinite if no finite optimum exists.
+    n_iter : int
+    """
+
+    coef: Array
+    intercept: Array
+    converged: Array
+    optimality: Array
+    n_iter: Array
+
+    def predict(self, X: Any) -> Array:
+        """`X @ coef + intercept`, for each of the stacked fits if there are several."""
+        if jnp.ndim(self.converged):
+            return jax.vmap(lambda fit: fit.predict(X))(self)
+        return linear(X, self.coef, self.intercept)
+
+
+def linear(X: Any, coef: Array, intercept: Array) -> Array:
+    coef = jnp.asarray(coef)
+    if getattr(X, "ndim", 2) == 1:
+        return linear(X[None], coef, intercept)[0]
+    matrix = as_matrix(X)
+    if matrix.shape[1] != len(coef):
+        raise ValueError(f"X has {matrix.shape[1]} columns, but coef has {len(coef)}.")
+    with jax.default_matmul_precision("highest"):
+        return (
+            matrix.astype(jnp.result_type(matrix.dtype, coef)).dot(coef.T).T + intercept
+        )

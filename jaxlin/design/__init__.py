@@ -1,0 +1,7 @@
+"""The one matrix interface that every solver uses, and the storage behind it."""
+
+from jaxlin.design.dense import Dense
+from jaxlin.design.matrix import Design, Matrix
+from jaxlin.design.sparse import Sparse
+
+__all__ = ["Dense", "Design", "Matrix", "Sparse"]

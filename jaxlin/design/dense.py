@@ -1,0 +1,127 @@
+"""Dense storage: a NumPy array, a tracer, or an array on one or several devices."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxlin.backend import Array, Frozen, fetch, kernel, namespace, on_device
+
+
+class Dense(Frozen):
+    """`values − shift`, computed in the precision of the shift.
+
+    Centring an array on a device only records the shift: products subtract it as they
+    read, so that no second copy of the data has to stay there.
+    """
+
+    values: Array
+    shift: Array = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> Any:
+        return (self.values if self.shift is None else self.shift).dtype
+
+    @property
+    def entries(self) -> int:
+        return self.values.size
+
+    def astype(self, dtype: Any) -> Self:
+        return self.replace(values=self.values.astype(dtype, copy=False))
+
+    def centred(self, weight: Array) -> tuple[Self, Array]:
+        shift = fetch(_column_means(self.values, self.shift, weight))
+        if on_device(self.values):
+            total = shift if self.shift is None else shift + self.shift
+            return self.replace(shift=total), shift
+        if namespace(shift) is not np:
+            shift = jax.lax.stop_gradient(shift)  # the optimum does not depend on it
+        return self.replace(values=self.values - shift), shift
+
+    def dot(self, w: Array) -> Array:
+        return _dot(self.values, self.shift, w)
+
+    def tdot(self, r: Array) -> Array:
+        return fetch(_tdot(self.values, self.shift, r))
+
+    def squares(self, weight: Array) -> Array:
+        return fetch(_squares(self.values, self.shift, weight))
+
+    def gram(self, weight: Array, ones: bool, extra: Array = None) -> Array:
+        # As an array's shape, the flag is static under compilation.
+        return fetch(_gram(self.values, self.shift, weight, _ONES[ones], extra))
+
+    def rows(self, index: Array) -> Self:
+        return self.replace(values=self.values[index])
+
+    def columns(self, index: Array) -> Self:
+        shift = None if self.shift is None else self.shift[index]
+        return self.replace(values=self.values[:, index], shift=shift)
+
+
+_ONES = np.ones((1, 0), "float32"), np.ones((1, 1), "float32")
+
+
+def _read(values: Array, shift: Array) -> Array:
+    return values if shift is None else values.astype(shift.dtype) - shift
+
+
+@kernel
+def _column_means(values: Array, shift: Array, weight: Array) -> Array:
+    values = _read(values, shift)
+    xp = namespace(values)
+    # Averaging differences from one real row gives a constant column's exact value.
+    # Under a trace, a masked sum finds that row without gathering sharded data.
+    if xp is np:
+        first = values[weight.argmax()]
+    else:
+        chosen = xp.arange(len(weight)) == weight.argmax()
+        first = xp.where(chosen[:, None], values, 0).sum(axis=0)
+    return first + (weight / weight.sum()).astype(values.dtype) @ (values - first)
+
+
+@kernel
+def _dot(values: Array, shift: Array, w: Array) -> Array:
+    values = _read(values, shift)
+    w = w.astype(values.dtype, copy=False)
+    return values @ w if w.ndim == 1 else w @ values.T
+
+
+@kernel
+def _tdot(values: Array, shift: Array, r: Array) -> Array:
+    values = _read(values, shift)
+    return r.astype(values.dtype, copy=False) @ values
+
+
+@kernel
+def _squares(values: Array, shift: Array, weight: Array) -> Array:
+    values = _read(values, shift)
+    return weight.astype(values.dtype, copy=False) @ (values * values)
+
+
+@kernel
+def _gram(
+    values: Array, shift: Array, weight: Array, ones: Array, extra: Array
+) -> Array:
+    xp = namespace(values, weight)
+    n, p = values.shape
+    dtype = (values if shift is None else shift).dtype
+    border = [xp.broadcast_to(ones, (n, ones.size))]
+    if extra is not None:
+        border.append(extra.T)
+    if xp is not np:
+        block = xp.concatenate([_read(values, shift), *border], axis=1, dtype=dtype)
+        return (block * xp.reshape(weight, (-1, 1)).astype(dtype)).T @ block
+    # One buffer, multiplied by its own transpose, gets BLAS's symmetric routine.
+    width = p + sum(part.shape[1] for part in border)
+    block = np.empty((n, width), dtype, "F" if np.isfortran(values) else "C")
+    np.subtract(values, 0 if shift is None else shift, out=block[:, :p])
+    np.concatenate(border, axis=1, out=block[:, p:])
+    if weight.ndim == 0:
+        return weight * (block.T @ block)
+    block *= np.sqrt(weight, dtype=dtype)[:, None]
+    return block.T @ block

@@ -1,0 +1,1 @@
+"""scikit-learn's conventions. Each estimator names a loss and a penalty."""

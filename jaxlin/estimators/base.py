@@ -1,0 +1,285 @@
+"""What all estimators share: an all-or-nothing `fit`, the penalty's terms, prediction."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from jaxlin.backend import Array, namespace, on_device
+from jaxlin.core.solution import Solution
+from jaxlin.estimators import inputs
+from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
+from jaxlin.runtime.data import Data, refuse_non_finite, store
+from jaxlin.runtime.devices import full_precision, is_device_array
+from jaxlin.runtime.fit import fit_all, fitting
+from jaxlin.runtime.progress import Tick, progress
+from jaxlin.runtime.task import Fit, Task
+from jaxlin.solvers.regulariser import Terms
+
+
+class Training(NamedTuple):
+    """Validated arguments of `fit`, and the same as the runtime takes them."""
+
+    X: Any
+    y: Array
+    sample_weight: Array
+    data: Data
+    groups: Any = None
+
+
+@estimator
+class LinearModel(BaseEstimator):
+    """A subclass turns its parameters into `Task`s, and their `Fit`s into attributes."""
+
+    _: KW_ONLY
+    fit_intercept: bool = True
+    dtype: Any = "float64"
+    verbose: int = 0
+
+    _table: ClassVar[dict[str, Parameter]]
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> Self:
+        """Fit the model. If this raises or is interrupted, the model stays as it was.
+
+        `offset` is added to each row's linear prediction.
+        """
+        with self._drafting() as draft:
+            training = draft._read(X, y, sample_weight, offset)
+            streamed = isinstance(X, np.memmap) and self.verbose
+            with progress(streamed, "reading", unit="row", counts_rows=True):
+                draft._fit_models(training, [draft], lambda: None)
+        return self
+
+    def _copy(self, **changes: Any) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = {**self.__dict__, **changes}
+        return twin
+
+    @contextlib.contextmanager
+    def _drafting(self) -> Iterator[Self]:
+        """A checked copy to work on, which replaces this model's state on success."""
+        draft = self._copy()
+        check_parameters(draft)
+        with jax.enable_x64(True):
+            yield draft
+        self.__dict__ = draft.__dict__
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Training:
+        inputs.refuse_tracers(self, y, sample_weight, offset)
+        X = inputs.read_features(self, X, reset=True)
+        n_rows, dtype = X.shape[0], np.dtype(self.dtype)
+        given = inputs.read_weights(sample_weight, n_rows, dtype)
+        y, targets, weight, n_outputs = self._read_targets(y, n_rows, given, dtype)
+        offset = inputs.read_offset(offset, n_rows, n_outputs, dtype)
+        matrix = store(X, dtype, move=True)
+        centre = not self._penalises_intercept()
+        data = Data(matrix, targets, weight, offset, bool(self.fit_intercept), centre)
+        return Training(X, y, given, data)
+
+    def _read_targets(
+        self, y: Any, n_rows: int, weight: Array, dtype: Any
+    ) -> tuple[Array, Array, Array, int]:
+        """The validated y; the targets and row weights to fit; the number of outputs."""
+        raise NotImplementedError
+
+    def _penalises_intercept(self) -> bool:
+        return False
+
+    def _tasks(self, data: Data) -> list[Task]:
+        raise NotImplementedError
+
+    def _store(self, training: Training, fits: list[Fit]) -> None:
+        raise NotImplementedError
+
+    def _fit_models(self, training: Training, models: list[Self], tick: Tick) -> None:
+        """Fit copies of this model that differ in their numeric parameters."""
+        with fitting(training.data):
+            tasks = [model._tasks(training.data) for model in models]
+            each = len(tasks[0])
+            fits = fit_all(
+                training.data, [t for group in tasks for t in group], tick, each
+            )
+            for i, model in enumerate(models):
+                model._store(training, fits[i * each : (i + 1) * each])
+        warn_unless_converged(self, fits)
+
+    def _task(self, loss: Any, terms: Terms, target: int = 0, **more: Any) -> Task:
+        settings = vars(self)
+        return Task(
+            loss,
+            terms,
+            target,
+            settings.get("solver", "auto"),
+            settings["tol"],
+            settings["max_iter"],
+            seed=settings.get("random_state"),
+            **more,
+        )
+
+    def _terms(self, data: Data, l1: float, l2: float) -> Terms:
+        """l1·‖w‖₁ + ½·l2·‖w‖², with whichever per-feature options the model has."""
+        settings, p = vars(self), data.matrix.shape[1]
+        on_intercept = 0.0, 0.0
+        if not data.centre:
+            scaling = settings["intercept_scaling"]
+            on_intercept = l1 / scaling, l2 / scaling**2
+        factor = inputs.per_feature(settings.get("penalty_factor"), p, "penalty_factor")
+        l1_each, l2_each = (l1, l2) if factor is None else (l1 * factor, l2 * factor)
+        if settings.get("normalize") and self.fit_intercept:
+            l1_each, l2_each = l1_each * data.norms, l2_each * data.norms**2
+        lower = upper = None
+        if settings.get("bounds") is not None:
+            lower, upper = (
+                inputs.per_feature(b, p, "bounds") for b in settings["bounds"]
+            )
+        if settings.get("positive"):
+            lower = 0.0 if lower is None else np.maximum(lower, 0)
+        if lower is not None or upper is not None:
+            low, high = (
+                -np.inf if lower is None else lower,
+                np.inf if upper is None else upper,
+            )
+            if np.any((low > high) | (low == np.inf) | (high == -np.inf)):
+                raise ValueError(
+                    "bounds leave no room: a lower bound (zero, with positive=True) is "
+                    "above its upper bound."
+                )
+        return Terms(l2_each, l1_each if l1 else None, lower, upper, on_intercept)
+
+    def _warm_starts(self, data: Data, count: int) -> list[Any]:
+        """For each of `count` outputs, the last fit's coefficients and intercept."""
+        if not (vars(self).get("warm_start") and hasattr(self, "coef_")):
+            return [None] * count
+        coef = np.atleast_2d(np.asarray(self.coef_, float))
+        if coef.shape != (count, data.matrix.shape[1]):
+            raise ValueError(
+                f"warm_start needs the same features and outputs as the last fit: coef_ "
+                f"has shape {coef.shape}, not {(count, data.matrix.shape[1])}."
+            )
+        intercept = np.broadcast_to(
+            np.asarray(getattr(self, "intercept_", 0.0), float), count
+        )
+        return list(zip(coef, intercept, strict=True))
+
+    def _record(self, fits: list[Fit]) -> tuple[Array, Array]:
+        """Note how the fits ended. Returns (outputs, features) and (outputs,) arrays."""
+        self.optimality_ = max(fit.optimality for fit in fits)
+        self.converged_ = all(fit.converged for fit in fits)
+        self.n_iter_: Any = max(fit.n_iter for fit in fits)
+        self.solver_ = fits[0].method
+        coef = np.array([fit.coef for fit in fits], self.dtype)
+        intercept = np.array([fit.intercept for fit in fits], self.dtype).reshape(-1)
+        if not np.isfinite(coef.sum() + intercept.sum()):
+            raise ValueError(
+                f"{type(self).__name__}'s loss overflowed. Rescale y or the offset."
+            )
+        self.coef_: Any
+        self.intercept_: Any
+        return coef.reshape(
+            len(intercept), -1
+        ) + 0.0, intercept  # adding zero clears -0.0
+
+    @property
+    def solution_(self) -> Solution:
+        """The fit as a `Solution`, whose `predict` gives linear predictions under JAX."""
+        check_is_fitted(self, "coef_")
+        coef, intercept = self._linear_map()
+        status = self.converged_, self.optimality_, np.max(self.n_iter_)
+        return Solution(coef.T, intercept, *map(np.asarray, status))
+
+    def _linear_map(self) -> tuple[Array, Array]:
+        """Coefficients and intercept, with an axis of outputs only if predictions do."""
+        coef = np.asarray(self.coef_)
+        intercept = np.asarray(self.intercept_)
+        if coef.ndim == 1:
+            return coef, intercept.reshape(())
+        return coef, np.broadcast_to(intercept, len(coef))
+
+    def _answer(self, X: Any, offset: Any, finish: Callable[[Array], Array]) -> Any:
+        """`finish` applied to the linear predictions, as the kind of array that X is."""
+        if "coef_" not in vars(self):
+            check_is_fitted(self, "coef_")
+        offset = vars(self).get("_scoring_offset") if offset is None else offset
+        features = inputs.read_features(self, X, reset=False)
+        if type(X) is np.ndarray or not is_device_array(X):
+            return finish(self._linear(features, offset, *self._linear_map()))
+        with full_precision():
+            answer = finish(self._linear(features, offset, *self._linear_map()))
+            if answer.dtype.kind not in "fiub":
+                return answer  # words cannot live on a device
+            if isinstance(X, jax.Array):
+                return (
+                    answer
+                    if on_device(answer)
+                    else jax.device_put(answer, X.devices().pop())
+                )
+            return sys.modules[type(X).__module__.partition(".")[0]].from_dlpack(answer)
+
+    def _linear(self, X: Any, offset: Any, coef: Array, intercept: Array) -> Array:
+        """X·coefᵀ + intercept + offset, with the rows first."""
+        if X.shape[1] != coef.shape[-1]:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but coef_ has {coef.shape[-1]}."
+            )
+        dtype = np.float32 if coef.dtype == np.float32 else np.float64
+        matrix = store(X, dtype)
+        with np.errstate(all="ignore"):
+            z = matrix.dot(coef)
+            # A product shows NaN and infinity, unless BLAS skips a zero coefficient.
+            probe = z if coef.all() else matrix.dot(np.ones(X.shape[1], dtype))
+            if not namespace(z).isfinite(probe.sum()):
+                refuse_non_finite(matrix)
+        z = z + intercept.astype(dtype)[..., None]
+        if offset is not None:
+            z = z + inputs.read_offset(offset, X.shape[0], intercept.size, dtype)
+        return z.T
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "coef_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+@estimator
+class Penalised(LinearModel):
+    """A model whose penalty can differ by feature, fitted to a stated optimality."""
+
+    _: KW_ONLY
+    penalty_factor: Any = None
+    bounds: Any = None
+    tol: float = 1e-4
+    max_iter: int | None = 1000
+
+
+def warn_unless_converged(model: LinearModel, fits: list[Fit]) -> None:
+    failed = [fit for fit in fits if not fit.converged]
+    if not failed:
+        return
+    name = type(model).__name__
+    share = f" in {len(failed)} of {len(fits)} fits" if len(fits) > 1 else ""
+    worst = max(failed, key=lambda fit: fit.optimality)
+    if worst.optimality == np.inf:
+        message = (
+            f"{name}: no finite optimum exists{share}. The data are separable, wholly or "
+            "in part, so some coefficients can grow for ever. Add a penalty."
+        )
+    else:
+        message = (
+            f"{name} did not converge{share}: optimality is {worst.optimality:.1e} after "
+            f"{worst.n_iter} iterations. Raise max_iter, strengthen the penalty, or leave "
+            "solver and dtype at their defaults."
+        )
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)

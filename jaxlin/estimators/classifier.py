@@ -1,0 +1,125 @@
+"""What classifiers share: labels, class weights, decisions and probabilities."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
+
+from jaxlin.backend import Array, namespace
+from jaxlin.estimators import inputs
+from jaxlin.estimators.base import LinearModel, Training
+from jaxlin.runtime.devices import to_host
+from jaxlin.runtime.task import Fit
+
+
+class Classifier(ClassifierMixin, LinearModel):
+    def _read_targets(
+        self, y: Any, n_rows: int, weight: Array, dtype: Any
+    ) -> tuple[Array, Array, Array, int]:
+        y = inputs.read_labels(self, y, n_rows)
+        self.classes_, codes = inputs.encode(y)
+        weight = self._with_class_weights(codes, weight, dtype)
+        present = self.classes_
+        if weight is not None:
+            present = present[np.bincount(codes, weight) > 0]
+        if len(present) < 2:
+            raise ValueError(
+                f"{type(self).__name__} needs samples of at least 2 classes, but the data "
+                f"contains only one class with any weight: {present.tolist()}."
+            )
+        count = len(self.classes_)
+        return y, self._encode(codes, dtype), weight, 1 if count == 2 else count
+
+    def _encode(self, codes: Array, dtype: Any) -> Array:
+        """One 0/1 target for each class against the rest; two classes need only one."""
+        count = len(self.classes_)
+        return (codes == np.arange(count == 2, count)[:, None]).astype(dtype)
+
+    def _with_class_weights(self, codes: Array, weight: Array, dtype: Any) -> Array:
+        weight, chosen = to_host(weight), vars(self)["class_weight"]
+        if chosen is None:
+            return weight
+        classes = self.classes_.tolist()
+        if chosen == "balanced":
+            totals = np.bincount(codes, weight, len(classes))
+            factors = (
+                totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, 1)
+            )
+        else:
+            missing = [label for label in classes if label not in chosen]
+            # A fold may lack a class, but an unknown key beside a missing one is a typo.
+            if missing and len(classes) - len(missing) != len(chosen):
+                raise ValueError(f"The classes, {missing}, are not in class_weight.")
+            factors = np.array([chosen.get(label, 1.0) for label in classes], float)
+            if not (np.isfinite(factors) & (factors >= 0)).all():
+                raise ValueError(
+                    f"class_weight must be finite and non-negative: {chosen}."
+                )
+        return (factors[codes] if weight is None else factors[codes] * weight).astype(
+            dtype
+        )
+
+    def _store(self, training: Training, fits: list[Fit]) -> None:
+        self.coef_, self.intercept_ = self._record(fits)
+
+    def _linear_map(self) -> tuple[Array, Array]:
+        coef = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        coef = np.atleast_2d(coef)
+        intercept = np.zeros(len(coef), coef.dtype) + self.intercept_
+        return (coef[0], intercept.reshape(())) if len(coef) == 1 else (coef, intercept)
+
+    def decision_function(self, X: Any, offset: Any = None) -> Any:
+        """A score for each class; with two classes, only the second one's."""
+        return self._answer(X, offset, lambda z: z)
+
+    def _mean(self, z: Array) -> Array:
+        """The label for each row's scores."""
+        best = (z > 0).astype(int) if z.ndim == 1 else z.argmax(axis=1)
+        classes = np.asarray(self.classes_)
+        if classes.dtype.kind in "fiub":
+            return namespace(z).asarray(classes)[best]
+        return classes[to_host(best)]
+
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """The class with the highest score."""
+        return self._answer(X, offset, self._mean)
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> float:
+        """The share of the rows that are classified correctly."""
+        return self._score(
+            to_host(y), to_host(self.predict(X, offset)), to_host(sample_weight)
+        )
+
+    def _score(self, y: Any, predicted: Array, weight: Any) -> float:
+        return accuracy_score(y, predicted, sample_weight=weight)
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        check_is_fitted(self)
+        self.coef_ = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        return self
+
+
+def log_softmax(z: Array) -> Array:
+    xp = namespace(z)
+    z = z - z.max(axis=1, keepdims=True)
+    return z - xp.log(xp.exp(z).sum(axis=1, keepdims=True))
+
+
+def log_sigmoids(z: Array) -> Array:
+    """Log-probabilities from one-vs-rest logits, normalised without underflow."""
+    xp = namespace(z)
+    if z.ndim == 1:
+        return -xp.logaddexp(0, xp.stack([z, -z], axis=1))
+    return log_softmax(-xp.logaddexp(0, -z))

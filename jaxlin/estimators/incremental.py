@@ -1,0 +1,108 @@
+"""An exact `partial_fit` for the least-squares estimators."""
+
+from dataclasses import field
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from jaxlin.estimators import inputs
+from jaxlin.estimators.base import Training
+from jaxlin.estimators.least_squares import ElasticNet, LinearRegression, Ridge
+from jaxlin.estimators.parameters import NONE, check_parameters, estimator, instance
+from jaxlin.estimators.regressor import Regressor
+from jaxlin.runtime.data import Data, store
+from jaxlin.runtime.devices import to_host
+from jaxlin.runtime.running_qr import RunningQR
+
+_KINDS = LinearRegression, Ridge, ElasticNet
+
+
+@estimator
+class Incremental(Regressor):
+    """Minimises `estimator`'s objective over all the chunks given to `partial_fit`.
+
+    The state is features × features, however many rows have been seen. The penalty may
+    be changed between chunks.
+
+    Attributes
+    ----------
+    estimator_
+        A fitted copy of `estimator`.
+    n_samples_seen_
+        The number of rows so far.
+    """
+
+    estimator: Any = None
+    fit_intercept: bool = field(default=True, init=False)
+    dtype: Any = field(default="float64", init=False)
+    verbose: int = field(default=0, init=False)
+
+    _several_targets = True
+    _parameters = {
+        "estimator": (
+            NONE | instance(_KINDS, "a LinearRegression, Ridge, Lasso or ElasticNet")
+        ).means("The model to fit. None is LinearRegression().")
+    }
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> Self:
+        """Forget any earlier chunks, and fit this one."""
+        return self._update(X, y, sample_weight, offset, True)
+
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> Self:
+        """Add a chunk of rows and refit. A bad chunk raises and changes nothing."""
+        return self._update(X, y, sample_weight, offset, "state_" not in vars(self))
+
+    def _update(self, X: Any, y: Any, weight: Any, offset: Any, first: bool) -> Self:
+        with self._drafting() as draft, np.errstate(all="ignore"):
+            model = (
+                LinearRegression() if self.estimator is None else clone(self.estimator)
+            )
+            check_parameters(model)
+            X = to_host(inputs.read_features(draft, X, reset=first))
+            n_rows, p = X.shape
+            y, targets, _, count = draft._read_targets(to_host(y), n_rows, None, float)
+            weight = inputs.read_weights(
+                to_host(weight), n_rows, float, allow_zero=not first
+            )
+            offset = inputs.read_offset(to_host(offset), n_rows, count, float)
+            chunk = Data(store(X, float), targets, weight, offset, model.fit_intercept)
+            state = RunningQR.empty(chunk) if first else draft._resume(model, p + count)
+            state = state.add(chunk)
+            model.n_features_in_ = p
+            _fit_state(model, state, y)
+            draft.state_, draft.estimator_ = state._asdict(), model
+            vars(draft).update(
+                (k, v) for k, v in vars(model).items() if k.endswith("_")
+            )
+            draft.n_samples_seen_ = int(state.plain[0, 0])
+        return self
+
+    def _resume(self, model: Any, width: int) -> RunningQR:
+        state = RunningQR(**self.state_)
+        if len(state.shift) != 1 + width:
+            raise ValueError(
+                "y has a different number of targets than in earlier chunks."
+            )
+        if model.fit_intercept != self.estimator_.fit_intercept:
+            raise ValueError(
+                "fit_intercept cannot change between chunks. Call fit to start again."
+            )
+        return state
+
+
+def _fit_state(model: Any, state: RunningQR, y: Any) -> None:
+    p = model.n_features_in_
+    data = state.as_data(p, model.fit_intercept)
+    shape = np.broadcast_to(0, (int(state.plain[0, 0]), p))
+    model._fit_models(Training(shape, y, None, data), [model], lambda: None)
+    if model.fit_intercept:
+        means = state.means()
+        intercept = means[p:] - np.atleast_2d(model.coef_) @ means[:p]
+        model.intercept_ = intercept.astype(model.dtype).reshape(
+            np.shape(model.intercept_)
+        )[()]

@@ -1,0 +1,167 @@
+"""From data as users hold it to plain arrays. Clean NumPy input takes a short cut."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from jaxlin.backend import Array, is_traced, on_device
+from jaxlin.runtime.data import require_finite
+from jaxlin.runtime.devices import adopt, is_device_array, to_host
+
+
+def refuse_tracers(model: Any, *values: Any) -> None:
+    if is_traced([v for v in values if not isinstance(v, list | np.ndarray)]):
+        raise ValueError(
+            f"{type(model).__name__} needs concrete data, but was called under a JAX "
+            "transformation (jit, vmap or grad). Fit with jaxlin.solve there, or predict "
+            "with a fitted estimator's solution_."
+        )
+
+
+def _is_plain(values: Any, dimensions: tuple[int, ...]) -> bool:
+    if not (type(values) is np.ndarray or on_device(values)):
+        return False
+    real = values.dtype.kind in "fiub" or values.dtype.name == "bfloat16"
+    return real and values.ndim in dimensions and values.size > 0
+
+
+def read_features(model: Any, X: Any, reset: bool) -> Any:
+    """A 2-D array or sparse matrix. Its values are checked by the first pass over it."""
+    if type(X) is not np.ndarray:
+        refuse_tracers(model, X)
+        X = adopt(X) if is_device_array(X) else X
+        if np.ma.is_masked(X):
+            raise ValueError("Input X has masked values. Drop or impute them.")
+    if _is_plain(X, (2,)) and not hasattr(model, "feature_names_in_"):
+        if reset:
+            model.n_features_in_ = X.shape[1]
+        if X.shape[1] == getattr(model, "n_features_in_", X.shape[1]):
+            return X
+    if on_device(X) and X.ndim == 2:
+        return validate_data(model, X, reset=reset, skip_check_array=True)
+    X = validate_data(
+        model, X, reset=reset, accept_sparse=True, ensure_all_finite=False
+    )
+    # A list that holds None arrives as objects.
+    return X.astype(float) if X.dtype.kind == "O" else X
+
+
+def _require_target(model: Any, y: Any) -> None:
+    if y is None:
+        raise ValueError(
+            f"{type(model).__name__} requires y to be passed, but the target y is None."
+        )
+
+
+def _require_rows(values: Array, n_rows: int, name: str) -> None:
+    if len(values) != n_rows:
+        raise ValueError(
+            "Found input variables with inconsistent numbers of samples: "
+            f"X has {n_rows} rows, but {name} has {len(values)}."
+        )
+
+
+def read_numbers(values: Any, n_rows: int, name: str, dtype: Any) -> Array:
+    """A finite vector or table, with one entry for each row of X."""
+    if type(values) is not np.ndarray and is_device_array(values):
+        values = adopt(values)
+    if np.ma.is_masked(values):
+        raise ValueError(f"Input {name} has masked values. Drop or impute them.")
+    if not _is_plain(values, (1, 2)):
+        values = check_array(
+            values,
+            ensure_2d=False,
+            dtype=float,
+            ensure_all_finite=False,
+            input_name=name,
+        )
+    _require_rows(values, n_rows, name)
+    values = values.astype(dtype, copy=False)
+    require_finite(values, name)
+    return values
+
+
+def read_targets(model: Any, y: Any, n_rows: int, several: bool, dtype: Any) -> Array:
+    _require_target(model, y)
+    y = read_numbers(y, n_rows, "y", dtype)
+    return y if several or y.ndim == 1 else column_or_1d(to_host(y), warn=True)
+
+
+def read_labels(model: Any, y: Any, n_rows: int) -> Array:
+    _require_target(model, y)
+    y = to_host(y)
+    if not (_is_plain(y, (1,)) and y.dtype.kind != "f"):
+        y = y if _is_plain(y, (1,)) else column_or_1d(y, warn=True)
+        if y.dtype.kind == "f":
+            require_finite(y, "y")
+        elif y.dtype.kind == "O" and any(
+            v is None or (v == v) is not True for v in set(y)
+        ):
+            raise ValueError("Input y contains NaN or None. Drop the unlabelled rows.")
+        if y.dtype.kind != "f" or (y != np.rint(y)).any():
+            check_classification_targets(y)
+    _require_rows(y, n_rows, "y")
+    return y
+
+
+def encode(labels: Array) -> tuple[Array, Array]:
+    """The sorted classes, and each row's place among them."""
+    first = labels[0]
+    differs = labels != first
+    second = labels[differs.argmax()]
+    if differs.any() and np.count_nonzero(labels == second) == np.count_nonzero(
+        differs
+    ):
+        classes = np.sort(
+            labels[[0, differs.argmax()]]
+        )  # two classes need no sort of y
+        return classes, (differs if first < second else ~differs).view(np.int8)
+    return np.unique(labels, return_inverse=True)
+
+
+def read_weights(
+    weight: Any, n_rows: int, dtype: Any, allow_zero: bool = False
+) -> Array:
+    if weight is None:
+        return None
+    if np.isscalar(weight):
+        weight = np.full(n_rows, weight)
+    weight = read_numbers(weight, n_rows, "sample_weight", dtype)
+    if weight.ndim != 1:
+        raise ValueError(
+            f"Sample weights must be 1D array or scalar, not {weight.shape}."
+        )
+    if weight.min() < 0:
+        raise ValueError("Negative values in data passed to sample_weight.")
+    if not allow_zero and weight.max() == 0:
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    return weight
+
+
+def read_offset(offset: Any, n_rows: int, n_outputs: int, dtype: Any) -> Array:
+    """Shaped (rows,) or (outputs, rows)."""
+    if offset is None:
+        return None
+    if np.isscalar(offset):
+        offset = np.full(n_rows, offset)
+    offset = read_numbers(offset, n_rows, "offset", dtype)
+    if offset.ndim == 2 and offset.shape[1] != n_outputs:
+        raise ValueError(
+            f"offset must have one column, or one for each of the {n_outputs} outputs, "
+            f"but has shape {offset.shape}."
+        )
+    return offset.reshape(-1) if offset.size == n_rows else offset.T
+
+
+def per_feature(values: Any, n_features: int, name: str) -> Array:
+    """None, a scalar, or one value for each feature."""
+    if values is None:
+        return None
+    values = np.asarray(values, float)
+    if values.shape not in ((), (n_features,)):
+        raise ValueError(
+            f"{name} has {len(values)} values, but X has {n_features} features."
+        )
+    return values[()]

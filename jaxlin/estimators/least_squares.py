@@ -1,0 +1,191 @@
+"""Estimators with the squared loss."""
+
+from dataclasses import KW_ONLY, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.multiclass import is_multilabel
+
+from jaxlin.backend import Array
+from jaxlin.estimators import inputs
+from jaxlin.estimators.base import Penalised, Training
+from jaxlin.estimators.classifier import Classifier
+from jaxlin.estimators.parameters import array_of, estimator, number
+from jaxlin.estimators.regressor import Regressor
+from jaxlin.losses import Squared
+from jaxlin.runtime.data import Data
+from jaxlin.runtime.task import Fit, Task
+
+
+@estimator
+class LinearRegression(Regressor):
+    """Ordinary least squares: minimises Σ s·(y − x·w − b)².
+
+    If several w do that, it is the one of least norm.
+
+    Attributes
+    ----------
+    rank_, singular_
+        The rank and singular values of the centred X. The rank does not depend on the
+        columns' units. Absent with bounds, and for large sparse X.
+    """
+
+    _: KW_ONLY
+    positive: bool = False
+    bounds: Any = None
+    normalize: bool = False
+    tol: float = 1e-4
+    max_iter: int | None = None
+    copy_X: bool = True
+    n_jobs: int | None = None
+
+    _several_targets = True
+
+    def _tasks(self, data: Data) -> list[Task]:
+        terms = self._terms(data, 0.0, 0.0)
+        return [
+            self._task(Squared(), terms, k, spectrum=True) for k in range(len(data.y))
+        ]
+
+    def _store(self, training: Training, fits: list[Fit]) -> None:
+        super()._store(training, fits)
+        if training.y.ndim == 2:
+            self.coef_ = np.atleast_2d(self.coef_)
+        for name in ("rank_", "singular_"):
+            vars(self).pop(name, None)
+        if isinstance(fits[0].extra, tuple):
+            self.rank_, singular = fits[0].extra
+            self.singular_ = np.zeros(min(training.X.shape))
+            self.singular_[: len(singular)] = singular[: len(self.singular_)]
+
+
+@estimator
+class _Ridge(Penalised):
+    alpha: Any = 1.0
+    _: KW_ONLY
+    positive: bool = False
+    normalize: bool = False
+    solver: str = "auto"
+    max_iter: int | None = None
+    random_state: Any = None
+    copy_X: bool = True
+
+    _parameters = {
+        "alpha": (number() | array_of(number())).means(
+            "The strength of the penalty, or one for each target."
+        )
+    }
+
+    def _tasks(self, data: Data) -> list[Task]:
+        count = len(data.y)
+        alphas = (
+            [self.alpha] if np.isscalar(self.alpha) else np.asarray(self.alpha, float)
+        )
+        if len(alphas) not in (1, count):
+            raise ValueError(
+                "Number of targets and number of penalties do not correspond: "
+                f"{len(alphas)} != {count}"
+            )
+        terms = [self._terms(data, 0.0, alpha / data.total) for alpha in alphas]
+        return [self._task(Squared(), terms[k % len(terms)], k) for k in range(count)]
+
+
+@estimator
+class Ridge(Regressor, _Ridge):
+    """Minimises Σ s·(y − x·w − b)² + alpha·‖w‖²."""
+
+    _several_targets = True
+
+
+@estimator
+class RidgeClassifier(Classifier, _Ridge):
+    """`Ridge` on targets of ±1, one for each class against the rest."""
+
+    _: KW_ONLY
+    class_weight: Any = None
+
+    def _read_targets(
+        self, y: Any, n_rows: int, weight: Array, dtype: Any
+    ) -> tuple[Array, Array, Array, int]:
+        self._multilabel = len(getattr(y, "shape", ())) != 1 and is_multilabel(y)
+        if not self._multilabel:
+            return super()._read_targets(y, n_rows, weight, dtype)
+        if self.class_weight is not None:
+            raise ValueError(
+                "class_weight does not apply to several labels for each row."
+            )
+        y = inputs.read_numbers(
+            y.toarray() if sparse.issparse(y) else y, n_rows, "y", dtype
+        )
+        self.classes_ = np.arange(y.shape[1])
+        return y, 2 * (y.T > 0).astype(dtype) - 1, weight, y.shape[1]
+
+    def _encode(self, codes: Array, dtype: Any) -> Array:
+        return 2 * super()._encode(codes, dtype) - 1
+
+    def _store(self, training: Training, fits: list[Fit]) -> None:
+        super()._store(training, fits)
+        if len(self.coef_) == 1:
+            self.coef_ = self.coef_[0]
+
+    def _mean(self, z: Array) -> Array:
+        return (
+            (z > 0).astype(int) if vars(self).get("_multilabel") else super()._mean(z)
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+@estimator
+class ElasticNet(Regressor, Penalised):
+    """Minimises Σ s·(y − x·w − b)² / (2·Σs) + alpha·(ρ·‖w‖₁ + ½·(1 − ρ)·‖w‖²).
+
+    ρ is `l1_ratio`.
+
+    Attributes
+    ----------
+    dual_gap_
+        A first-order bound on the objective's distance from its minimum.
+    """
+
+    alpha: float = 1.0
+    _: KW_ONLY
+    l1_ratio: float = 0.5
+    positive: bool = False
+    normalize: bool = False
+    warm_start: bool = False
+    precompute: Any = False
+    selection: str = "cyclic"
+    random_state: Any = None
+    copy_X: bool = True
+
+    _several_targets = True
+
+    def _tasks(self, data: Data) -> list[Task]:
+        alpha, ratio = self.alpha, self.l1_ratio
+        terms = self._terms(data, alpha * ratio, alpha * (1 - ratio))
+        starts = enumerate(self._warm_starts(data, len(data.y)))
+        return [self._task(Squared(), terms, k, start=start) for k, start in starts]
+
+    def _store(self, training: Training, fits: list[Fit]) -> None:
+        super()._store(training, fits)
+        gaps = [fit.extra or 0.0 for fit in fits]
+        self.dual_gap_ = gaps[0] if len(fits) == 1 else np.array(gaps)
+        if len(fits) > 1:
+            self.n_iter_ = [fit.n_iter for fit in fits]
+
+    @property
+    def sparse_coef_(self) -> Any:
+        """`coef_` as a sparse matrix."""
+        return sparse.csr_matrix(np.atleast_2d(self.coef_))
+
+
+@estimator
+class Lasso(ElasticNet):
+    """Minimises Σ s·(y − x·w − b)² / (2·Σs) + alpha·‖w‖₁."""
+
+    l1_ratio: float = field(default=1.0, init=False)

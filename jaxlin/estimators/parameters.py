@@ -1,0 +1,209 @@
+"""What each parameter may be and what it means, written once for all estimators."""
+
+import dataclasses
+import inspect
+import math
+import textwrap
+from collections.abc import Callable, Iterable
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
+
+import numpy as np
+
+from jaxlin.backend import is_traced
+from jaxlin.estimators.inputs import refuse_tracers
+
+T = TypeVar("T", bound=type)
+
+
+class Rule(NamedTuple):
+    allows: Callable[[Any], bool]
+    wording: str
+    numeric: bool = False  # whether `sweep` may vary it
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            lambda value: self.allows(value) or other.allows(value),
+            f"{self.wording} or {other.wording}",
+            self.numeric or other.numeric,
+        )
+
+    def means(self, text: str) -> "Parameter":
+        return Parameter(self, text)
+
+
+class Parameter(NamedTuple):
+    rule: Rule
+    text: str
+
+
+def number(low: float = 0, high: float = math.inf, ends: str = "[)") -> Rule:
+    def allows(value: Any) -> bool:
+        if type(value) is not float and not isinstance(value, Real):
+            return False
+        above = value > low or (value == low and ends[0] == "[")
+        return above and (value < high or (value == high and ends[1] == "]"))
+
+    return Rule(allows, f"a float in the range {ends[0]}{low}, {high}{ends[1]}", True)
+
+
+def integer(low: float = 1) -> Rule:
+    def allows(value: Any) -> bool:
+        return (type(value) is int or isinstance(value, Integral)) and int(value) >= low
+
+    return Rule(
+        allows, "an int" if low == -math.inf else f"an int of at least {low}", True
+    )
+
+
+def one_of(*options: str) -> Rule:
+    wording = (
+        "one of " + ", ".join(map(repr, options)) if options[1:] else repr(options[0])
+    )
+    return Rule(lambda value: isinstance(value, str) and value in options, wording)
+
+
+def array_of(entry: Rule) -> Rule:
+    def allows(value: Any) -> bool:
+        if (
+            isinstance(value, str | dict)
+            or not hasattr(value, "__len__")
+            or is_traced(value)
+        ):
+            return False
+        values = np.asarray(value)
+        if values.dtype.kind not in "iuf" or values.ndim != 1 or not values.size:
+            return False
+        return entry.allows(float(values.min())) and entry.allows(float(values.max()))
+
+    return Rule(allows, f"an array in which each value is {entry.wording}")
+
+
+def instance(kind: Any, wording: str) -> Rule:
+    return Rule(lambda value: isinstance(value, kind), wording)
+
+
+NONE = Rule(lambda value: value is None, "None")
+BOOL = instance((bool, np.bool_), "a bool")
+SHARE = number(0, 1, "[]")
+POSITIVE = number(ends="()")
+FUNCTION = Rule(callable, "a callable")
+_EDGE = number(-math.inf, math.inf, "[]")
+_LIMIT = NONE | _EDGE | array_of(_EDGE)
+_BOUNDS = Rule(
+    lambda pair: (
+        isinstance(pair, tuple | list)
+        and len(pair) == 2
+        and all(map(_LIMIT.allows, pair))
+    ),
+    "a pair (lower, upper)",
+)
+_SPLITTER = Rule(
+    lambda cv: (
+        not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
+    ),
+    "a splitter or a list of (train, test) indices",
+)
+_SOLVERS = (
+    "auto", "svd", "cholesky", "sparse_cg", "lsqr", "lbfgs", "newton-cg",
+    "newton-cholesky", "newton-cd", "newton-cd-gram", "sag", "saga", "liblinear",
+)  # fmt: skip
+NO_EFFECT = "Accepted for scikit-learn's sake. It has no effect on the optimum."
+
+SHARED = {
+    "alpha": number().means("The strength of the penalty."),
+    "bounds": (NONE | _BOUNDS).means(
+        "Limits on the coefficients. Each side is None, a scalar or one value per feature."
+    ),
+    "C": POSITIVE.means("The weight of the loss against the penalty."),
+    "class_weight": (NONE | one_of("balanced") | instance(dict, "a dict")).means(
+        "A factor on the weight of each class's rows. 'balanced' makes the totals equal."
+    ),
+    "copy_X": BOOL.means("No effect: X is never modified."),
+    "cv": (NONE | integer(2)._replace(numeric=False) | _SPLITTER).means(
+        "The folds, as in scikit-learn. None means five."
+    ),
+    "dtype": Rule(
+        lambda value: value in ("float64", "float32", np.float64, np.float32),
+        "'float64' or 'float32'",
+    ).means("The precision of the passes over X and of the results."),
+    "dual": (BOOL | one_of("auto", "deprecated")).means(NO_EFFECT),
+    "fit_intercept": BOOL.means("Whether to fit an intercept b."),
+    "intercept_scaling": POSITIVE.means(
+        "Where the intercept is penalised, the penalty applies to b / intercept_scaling."
+    ),
+    "l1_ratio": SHARE.means("The L1 share of the penalty: 0 is ridge and 1 is lasso."),
+    "max_iter": (NONE | integer()).means("The most solver steps. Each gains a lot."),
+    "n_jobs": (NONE | integer(-math.inf)._replace(numeric=False)).means(
+        "No effect: a fit uses as many threads as BLAS is allowed."
+    ),
+    "normalize": BOOL.means(
+        "Penalise as if each centred column had unit L2 norm. Needs an intercept."
+    ),
+    "penalty_factor": (NONE | array_of(number())).means(
+        "A factor on each feature's penalty. Zero leaves a feature unpenalised."
+    ),
+    "positive": BOOL.means("Keep the coefficients non-negative."),
+    "precompute": (BOOL | one_of("auto") | instance(np.ndarray, "a Gram matrix")).means(
+        NO_EFFECT
+    ),
+    "random_state": (
+        NONE
+        | integer(0)._replace(numeric=False)
+        | instance(np.random.RandomState, "a RandomState")
+    ).means("Seeds the stochastic solvers. The others use no randomness."),
+    "rule": one_of("best", "one_se").means(
+        "'one_se' picks the strongest penalty within one standard error of the best score."
+    ),
+    "scoring": (NONE | instance(str, "a scorer's name") | FUNCTION).means(
+        "The scikit-learn scorer to maximise."
+    ),
+    "selection": one_of("cyclic", "random").means(NO_EFFECT),
+    "solver": one_of(*_SOLVERS).means(
+        "The algorithm. Where it does not apply the automatic choice runs; see `solver_`."
+    ),
+    "tol": number().means("The bound on `optimality_`."),
+    "verbose": (BOOL | integer(0)._replace(numeric=False)).means(
+        "Show a progress bar on sweeps, cross-validation, SGD and streamed fits."
+    ),
+    "warm_start": BOOL.means("Start from the last fit."),
+}
+
+
+@dataclass_transform(eq_default=False)
+def estimator(cls: T) -> T:
+    """Build `__init__` from the annotated fields, and list them in the docstring.
+
+    A class describes the parameters that are its own in `_parameters`.
+    """
+    summary = inspect.cleandoc(cls.__doc__ or "")
+    cls = dataclasses.dataclass(eq=False, repr=False)(cls)
+    table = dict(SHARED)
+    for base in reversed(cls.__mro__):
+        table.update(vars(base).get("_parameters", {}))
+    fields = inspect.signature(cls).parameters
+    cls._table = {name: table[name] for name in fields}  # type: ignore[attr-defined]
+    entries = [
+        f"{name} : {table[name].rule.wording}, default={field.default!r}\n"
+        + textwrap.fill(
+            table[name].text, 84, initial_indent="    ", subsequent_indent="    "
+        )
+        for name, field in fields.items()
+    ]
+    head, marker, tail = summary.partition("\n\nAttributes\n")
+    cls.__doc__ = (
+        "\n".join([head, "", "Parameters", "----------", *entries]) + marker + tail
+    )
+    return cls
+
+
+def check_parameters(model: Any, names: Iterable[str] | None = None) -> None:
+    kind = type(model)
+    for name in names or model._table:
+        value, rule = getattr(model, name), model._table[name].rule
+        if value is not getattr(kind, name) and not rule.allows(value):
+            refuse_tracers(model, value)
+            raise ValueError(
+                f"The {name!r} parameter of {kind.__name__} must be {rule.wording}. "
+                f"Got {value!r} instead."
+            )

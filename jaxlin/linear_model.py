@@ -1,0 +1,32 @@
+"""The estimators under the module name that scikit-learn gives them."""
+
+from jaxlin.estimators.glm import GammaRegressor, PoissonRegressor, TweedieRegressor
+from jaxlin.estimators.least_squares import (
+    ElasticNet,
+    Lasso,
+    LinearRegression,
+    Ridge,
+    RidgeClassifier,
+)
+from jaxlin.estimators.least_squares_cv import ElasticNetCV, LassoCV, RidgeCV
+from jaxlin.estimators.logistic import LogisticRegression
+from jaxlin.estimators.logistic_cv import LogisticRegressionCV
+from jaxlin.estimators.robust import HuberRegressor, QuantileRegressor
+
+__all__ = [
+    "ElasticNet",
+    "ElasticNetCV",
+    "GammaRegressor",
+    "HuberRegressor",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "PoissonRegressor",
+    "QuantileRegressor",
+    "Ridge",
+    "RidgeCV",
+    "RidgeClassifier",
+    "TweedieRegressor",
+]

@@ -1,0 +1,298 @@
+"""Losses: `loss(z, y)` is one value per row, for linear predictions `z`.
+
+Class labels are 0/1, or 0..K-1 for `Multinomial`.
+"""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin.backend import Array, Frozen, clip, namespace, static
+
+Derivatives = tuple[Array, Array, Array]
+
+
+class Loss(Frozen):
+    """Base of all losses. A smooth loss needs only its fields and `__call__`.
+
+    Subclasses are frozen dataclasses and pytrees, so their fields can be traced.
+    """
+
+    #: The curvature can vanish on many rows, so that Newton's method needs damping.
+    has_flats: ClassVar[bool] = True
+
+    def __call__(self, z: Array, y: Array) -> Array:
+        """The loss of each row."""
+        return self.derivatives(namespace(z, y).asarray(z), y)[0]
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        """Each row's value and its first and second derivatives in `z`."""
+        if type(self).__call__ is Loss.__call__:
+            raise TypeError(f"{type(self).__name__} must define __call__(z, y).")
+        ones = jnp.ones_like(z)
+        (value, slope), (_, curvature) = jax.jvp(
+            lambda z: jax.jvp(lambda z: self(z, y), (z,), (ones,)), (z,), (ones,)
+        )
+        return value, slope, curvature
+
+    def admits(self, y: Array) -> Array:
+        """Which targets lie in the loss's domain."""
+        return y == y
+
+    def baseline(self, mean: Array) -> Array:
+        """A good constant prediction for targets with this mean."""
+        return 0 * mean
+
+    def wrong_way(self, move: Array, y: Array) -> Array | None:
+        """How far each row's `move` is from one that lowers its loss for ever.
+
+        None for a loss that always attains its minimum.
+        """
+        return None
+
+
+class _OfResidual(Loss):
+    def baseline(self, mean: Array) -> Array:
+        return mean
+
+
+class _OfMargin(Loss):
+    def admits(self, y: Array) -> Array:
+        return (y == 0) | (y == 1)
+
+
+class Squared(_OfResidual):
+    """½r², where r = y − z."""
+
+    has_flats = False
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        slope = z - y
+        return 0.5 * slope * slope, slope, namespace(slope).ones_like(slope)
+
+
+class Huber(_OfResidual):
+    """½r² for |r| ≤ delta, and linear beyond."""
+
+    delta: Array = 1.0
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        error = z - y
+        slope = clip(error, -self.delta, self.delta)
+        return slope * (error - 0.5 * slope), slope, (slope == error).astype(z.dtype)
+
+
+class SquaredEpsilonInsensitive(_OfResidual):
+    """max(0, |r| − epsilon)²."""
+
+    epsilon: Array = 0.1
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        error = z - y
+        outside = (abs(error) >= self.epsilon).astype(z.dtype)
+        excess = outside * (error - self.epsilon * namespace(error).sign(error))
+        return excess * excess, 2 * excess, 2 * outside
+
+
+class SquaredHinge(_OfMargin):
+    """max(0, 1 − m)², where the margin m is z for label 1 and −z for label 0."""
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        sign = 2 * y - 1
+        short = 1 - sign * z
+        active = (short > 0).astype(z.dtype)
+        short = short * active
+        return short * short, -2 * sign * short, 2 * active
+
+
+class ModifiedHuber(_OfMargin):
+    """max(0, 1 − m)² for margins m ≥ −1, and −4m below."""
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        sign = 2 * y - 1
+        short = 1 - sign * z
+        held = clip(short, 0.0, 2.0)
+        curvature = 2 * (held == short).astype(z.dtype)
+        return held * (2 * short - held), -2 * sign * held, curvature
+
+
+class Logistic(Loss):
+    """log(1 + exp(z)) − y·z."""
+
+    has_flats = False
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        xp = namespace(z, y)
+        # Working with the smaller probability keeps its digits when it is tiny.
+        positive = (z >= 0).astype(z.dtype)
+        sign = 2 * positive - 1
+        odds = xp.exp(-sign * z)
+        larger = 1 / (1 + odds)
+        smaller = odds * larger
+        miss = positive - y
+        return xp.log1p(odds) + miss * z, miss - sign * smaller, smaller * larger
+
+    def admits(self, y: Array) -> Array:
+        return (y >= 0) & (y <= 1)
+
+    def wrong_way(self, move: Array, y: Array) -> Array:
+        return namespace(move, y).maximum(-y * move, (1 - y) * move)
+
+
+class Multinomial(Loss):
+    """Softmax cross-entropy. `z` has one column per class.
+
+    The solvers' methods take the classes along the first axis, where sums over them
+    are fast, and `derivatives` gives the probabilities in place of the curvature.
+    """
+
+    n_classes: int = static()
+    has_flats = False
+
+    def __call__(self, z: Array, y: Array) -> Array:
+        return self.derivatives(namespace(z, y).asarray(z).T, y)[0]
+
+    def admits(self, y: Array) -> Array:
+        return self._is_label(y).any(axis=0)
+
+    def _is_label(self, y: Array) -> Array:
+        return namespace(y).arange(self.n_classes, dtype="int32")[:, None] == y
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        xp = namespace(z, y)
+        label = self._is_label(y).astype(z.dtype)
+        z = z - z.max(axis=0)
+        odds = xp.exp(z)
+        own = (z * label).sum(axis=0)
+        # Summing the other classes keeps the digits of a probability close to one.
+        others = odds - odds * label
+        rest = others.sum(axis=0)
+        share = 1 / (rest + xp.exp(own))
+        value = xp.log1p(rest + xp.expm1(own)) - own
+        return value, (others - label * rest) * share, odds * share
+
+    def wrong_way(self, move: Array, y: Array) -> Array:
+        return move.max(axis=0) - (move * self._is_label(y)).sum(axis=0)
+
+
+class _LogLink(Loss):
+    has_flats = False
+
+    def admits(self, y: Array) -> Array:
+        return y >= 0
+
+    def baseline(self, mean: Array) -> Array:
+        xp = namespace(mean)
+        return xp.log(xp.where(mean > 0, mean, 1))
+
+    def wrong_way(self, move: Array, y: Array) -> Array:
+        return namespace(move, y).where(y > 0, abs(move), move)
+
+
+class Poisson(_LogLink):
+    """Half the Poisson deviance of the mean exp(z), for y ≥ 0."""
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        xp = namespace(z, y)
+        mean = xp.exp(z)
+        slope = mean - y
+        return slope + y * (xp.log(y + (y == 0)) - z), slope, mean
+
+
+class Gamma(_LogLink):
+    """Half the gamma deviance of the mean exp(z), for y > 0."""
+
+    def admits(self, y: Array) -> Array:
+        return y > 0
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        xp = namespace(z, y)
+        error = xp.log(y) - z
+        ratio = xp.exp(error)
+        return ratio - 1 - error, 1 - ratio, ratio
+
+
+class Tweedie(_LogLink):
+    """Half the Tweedie deviance of the mean exp(z), or of z if `link="identity"`."""
+
+    power: Array = 1.5
+    link: str = static("log")
+    has_flats = True  # outside powers 1 to 2, some rows have negative curvature
+
+    def admits(self, y: Array) -> Array:
+        return (y > 0) | ((y == 0) & (self.power < 2)) | ((y < 0) & (self.power <= 0))
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        xp = namespace(z, y, self.power)
+        log_mean = z if self.link == "log" else xp.log(z)
+        a, b = 2 - self.power, 1 - self.power
+        up, down = xp.exp(a * log_mean), y * xp.exp(b * log_mean)
+        safe_a, safe_b = a + (a == 0), b + (b == 0)
+        log_y = xp.log(xp.where(y > 0, y, 1))
+        error = log_mean - log_y
+        # expm1(k·e)/k tends to e as k → 0, which covers powers 1 and 2.
+        first = xp.where(a == 0, error, xp.expm1(a * error) / safe_a)
+        second = xp.where(b == 0, error, xp.expm1(b * error) / safe_b)
+        positive = xp.exp(a * log_y) * (first - second)
+        value = xp.where(y > 0, positive, up / safe_a - down / safe_b)
+        slope, curvature = up - down, a * up - b * down
+        if self.link == "log":
+            return value, slope, curvature
+        return value, slope / z, (curvature - slope) / (z * z)
+
+    def baseline(self, mean: Array) -> Array:
+        return super().baseline(mean) if self.link == "log" else mean
+
+    def wrong_way(self, move: Array, y: Array) -> Array:
+        return super().wrong_way(move, y) if self.link == "log" else abs(move)
+
+
+class PiecewiseLinear(Loss):
+    """A sum of terms max(left·(z − at), right·(z − at)): not smooth, solved exactly."""
+
+    def kinks(self, y: Array) -> list[tuple[Array, Array, Array]]:
+        """Each term's (at, left, right)."""
+        raise NotImplementedError
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        xp = namespace(z, y)
+        value = slope = flat = xp.zeros_like(z)
+        for at, left, right in self.kinks(y):
+            # On the kink, take the slope that moves the row off it.
+            rightward = (z > at) | ((z == at) & (left == 0))
+            side = xp.where(rightward, right, left).astype(z.dtype)
+            value, slope = value + side * (z - at), slope + side
+        return value, slope, flat
+
+
+class Hinge(PiecewiseLinear, _OfMargin):
+    """max(0, 1 − m), where the margin m is z for label 1 and −z for label 0."""
+
+    def kinks(self, y: Array) -> list[tuple[Array, Array, Array]]:
+        return [(2 * y - 1, -y, 1 - y)]
+
+
+class Perceptron(PiecewiseLinear, _OfMargin):
+    """max(0, −m), for the margin m."""
+
+    def kinks(self, y: Array) -> list[tuple[Array, Array, Array]]:
+        return [(0 * y, -y, 1 - y)]
+
+
+class EpsilonInsensitive(PiecewiseLinear, _OfResidual):
+    """max(0, |r| − epsilon)."""
+
+    epsilon: Array = 0.1
+
+    def kinks(self, y: Array) -> list[tuple[Array, Array, Array]]:
+        return [(y - self.epsilon, -1.0, 0.0), (y + self.epsilon, 0.0, 1.0)]
+
+
+class Quantile(PiecewiseLinear, _OfResidual):
+    """The pinball loss: q·r for r ≥ 0, and (q − 1)·r below."""
+
+    q: Array = 0.5
+
+    def kinks(self, y: Array) -> list[tuple[Array, Array, Array]]:
+        return [(y, -self.q, 1 - self.q)]

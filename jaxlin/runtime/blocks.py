@@ -1,0 +1,146 @@
+"""A large host array, read in place by blocks of rows.
+
+It may have any numeric type and memory order, or be a `numpy.memmap`; it is never copied.
+"""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxlin.backend import Array, Frozen, fetch, static
+from jaxlin.design import Dense, Matrix
+from jaxlin.runtime.threads import add_up, for_each
+from jaxlin.solvers.curvature import draw_rows
+
+SMALL = 2**18  # entries: up to this, threads and blocks cost more than they save
+_CACHED = 2**16  # entries in a block that is written and then read again
+_STREAMED = 2**24  # entries in a block that is read once
+_MILD = 100  # a mean within this many deviations of zero cancels few digits
+
+
+class Blocks(Frozen):
+    """`values[index] − shift`. Each block is a `Dense`, on `device` if there is one."""
+
+    values: Array
+    shift: Array
+    index: Array = None
+    mild: bool = static(True)  # products may correct for the shift afterwards
+    device: Any = static(None)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows = self.values if self.index is None else self.index
+        return len(rows), self.values.shape[1]
+
+    @property
+    def dtype(self) -> Any:
+        return self.shift.dtype
+
+    @property
+    def entries(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def raw(self, span: Any) -> Array:
+        return self.values[span if self.index is None else self.index[span]]
+
+    def _block(self, span: slice) -> Dense:
+        raw = self.raw(span)
+        return Dense(
+            raw if self.device is None else jax.device_put(raw, self.device), self.shift
+        )
+
+    def _height(self, entries: int, least: int = 8) -> int:
+        if self.device is not None:
+            entries = _STREAMED
+        elif np.isfortran(self.values):
+            least = max(least, 256)  # shorter runs down a column waste cache lines
+        return max(least, entries // self.shape[1])
+
+    @property
+    def _direct(self) -> bool:
+        """Whether BLAS can read the values as they are."""
+        values, plain = self.values, self.index is None and self.device is None
+        unit_stride = values.itemsize in values.strides and min(values.strides) > 0
+        return self.mild and plain and values.dtype == self.dtype and unit_stride
+
+    def centred(self, weight: Array) -> tuple[Self, Array]:
+        count = int(np.clip(SMALL // 4 // self.shape[1], 16, 1000))
+        sample = Dense(
+            self.raw(draw_rows(weight, self.shape[0], count)).astype(self.dtype)
+        )
+        even = np.full(count, 1 / count, self.dtype)
+        sample, shift = sample.centred(even)
+        limit = _MILD if self.dtype == np.float64 else 3
+        mild = bool((shift**2 <= limit**2 * sample.squares(even)).all())
+        return self.replace(shift=shift, mild=mild), shift - self.shift
+
+    def dot(self, w: Array) -> Array:
+        w = w.astype(self.dtype, copy=False)
+        z = np.zeros((*w.shape[:-1], self.shape[0]), self.dtype)
+        if not w.any():
+            return z
+        direct, level = self._direct, (w @ self.shift)[..., None]
+
+        def fill(span: slice) -> None:
+            if direct:
+                np.subtract(Dense(self.values[span]).dot(w), level, out=z[..., span])
+            else:
+                z[..., span] = fetch(self._block(span).dot(w))
+
+        height = self._height(_STREAMED if direct else _CACHED)
+        for_each(
+            fill, self.shape[0], min(height, _CACHED * 2 * w.shape[-1] // w.size + 8)
+        )
+        return z
+
+    def tdot(self, r: Array) -> Array:
+        n = self.shape[0]
+        if not self._direct:
+            return add_up(
+                lambda s: self._block(s).tdot(r[..., s]), n, self._height(_CACHED)
+            )
+        height = self._height(_STREAMED if self.dtype == np.float64 else SMALL)
+        sums = add_up(lambda s: Dense(self.values[s]).tdot(r[..., s]), n, height)
+        return sums - r.sum(axis=-1, keepdims=True) * self.shift
+
+    def squares(self, weight: Array) -> Array:
+        return add_up(
+            lambda span: self._block(span).squares(weight[..., span]),
+            self.shape[0],
+            self._height(_CACHED, 4),
+        )
+
+    def gram(self, weight: Array, ones: bool, extra: Array = None) -> Array:
+        def term(span: slice) -> Array:
+            share = weight if weight.ndim == 0 else weight[span]
+            return self._block(span).gram(
+                share, ones, None if extra is None else extra[:, span]
+            )
+
+        return add_up(
+            term, self.shape[0], self._height(_CACHED, max(1000, self.shape[1]))
+        )
+
+    def rows(self, index: Array) -> Self:
+        if self.index is not None:
+            return self.replace(index=self.index[index])
+        if isinstance(index, slice):
+            return self.replace(values=self.values[index])
+        return self.replace(index=index)
+
+    def columns(self, index: Array) -> Matrix:
+        picked = np.empty((self.shape[0], len(index)), self.dtype)
+        shift = self.shift[index]
+
+        def fill(span: slice) -> None:
+            np.subtract(self.raw(span)[:, index], shift, out=picked[span])
+
+        for_each(fill, self.shape[0], max(16, _CACHED // len(index)))
+        return host_matrix(picked, self.dtype)
+
+
+def host_matrix(values: Array, dtype: Any, device: Any = None) -> Dense | Blocks:
+    if values.size <= SMALL:
+        return Dense(np.asarray(values, dtype))
+    return Blocks(np.asarray(values), np.zeros(values.shape[1], dtype), device=device)

@@ -1,0 +1,112 @@
+"""Sparse entries on the host, multiplied by SciPy with the rows shared among threads."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from jaxlin.backend import Array
+from jaxlin.design import Dense
+from jaxlin.runtime.threads import add_up, share_out
+
+_THREADED = 200_000  # entries
+_EXPANDED = 2**18  # entries in a block of rows that is expanded for BLAS
+
+
+class CSR:
+    """A `Store`. It shares the caller's arrays and never writes to them."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+        self.shape, self.dtype, self.entries = values.shape, values.dtype, values.nnz
+        self._parts: dict[tuple[int, int], Any] = {}
+
+    @classmethod
+    def of(cls, X: Any, dtype: Any) -> Self:
+        values = sparse.csr_array(X, dtype=dtype)
+        if not values.has_canonical_format:
+            values = values.copy()
+            values.sum_duplicates()
+        return cls(values)
+
+    def _part(self, span: slice) -> Any:
+        """Some rows and their transpose, as views; SciPy's constructor would copy."""
+        key = span.start, span.stop
+        if key not in self._parts:
+            shape = span.stop - span.start, self.shape[1]
+            pointers = self.values.indptr[span.start : span.stop + 1]
+            stored = slice(pointers[0], pointers[-1])
+            views = sparse.csr_array(shape), sparse.csc_array(shape[::-1])
+            for view in views:
+                view.data, view.indices = (
+                    self.values.data[stored],
+                    self.values.indices[stored],
+                )
+                view.indptr = pointers - pointers[0]
+            self._parts[key] = views
+        return self._parts[key]
+
+    def _map(self, function: Callable[[slice], Array]) -> list[Array]:
+        n = self.shape[0]
+        if self.entries < _THREADED:
+            return [function(slice(0, n))]
+        return share_out(lambda spans: function(next(spans)), n, n)
+
+    def dot(self, w: Array) -> Array:
+        if not w.any():
+            return np.zeros((*w.shape[:-1], self.shape[0]), self.dtype)
+        w = np.ascontiguousarray(w.T, self.dtype)
+        return np.concatenate(self._map(lambda s: (self._part(s)[0] @ w).T), axis=-1)
+
+    def tdot(self, r: Array) -> Array:
+        r = r.astype(self.dtype, copy=False)
+        return sum(self._map(lambda s: (self._part(s)[1] @ r[..., s].T).T))
+
+    @functools.cached_property
+    def _squared(self) -> Self:
+        X = self.values
+        return type(self)(sparse.csr_array((X.data**2, X.indices, X.indptr), X.shape))
+
+    def squares(self, weight: Array) -> Array:
+        return self._squared.tdot(weight)
+
+    def gram(self, weight: Array) -> Array:
+        n, p = self.shape
+        if self.entries > 0.07 * n * p:  # so full that BLAS wins, zeros and all
+            return np.zeros((p, p)) + add_up(
+                lambda s: Dense(self.values[s].toarray()).gram(weight[s], False),
+                n,
+                max(256, _EXPANDED // p),
+            )
+
+        def term(span: slice) -> Array:
+            rows, columns = self._part(span)
+            return (
+                columns.tocsr() @ (sparse.diags_array(weight[span]) @ rows)
+            ).toarray()
+
+        return sum(self._map(term))
+
+    def rows(self, index: Array) -> Self:
+        return type(self)(self.values[index])
+
+    def columns(self, index: Array) -> Self:
+        parts = self._map(lambda span: self._part(span)[0][:, index])
+        return type(self)(sparse.vstack(parts, format="csr"))
+
+    def without_offsets(self, weight: Array) -> tuple[Self, Array]:
+        n, p = self.shape
+        share = weight / weight.sum()
+        mean = self.tdot(share)
+        # Such a column is stored in all but a thousandth of the (weighted) rows.
+        far = np.flatnonzero(mean**2 > 0.999 * self.squares(share))
+        offset = np.zeros(p, self.dtype)
+        if not len(far):
+            return self, offset
+        offset[far] = self.values[[int(share.argmax())]].toarray()[0, far]
+        level = sparse.csr_array(np.ones((n, 1), self.dtype)) @ sparse.csr_array(
+            offset[None]
+        )
+        return type(self)(self.values - level), offset

@@ -1,0 +1,228 @@
+"""A data set in its storage, and the sums over it that several fits share."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from jaxlin.backend import Array, fetch, namespace, on_device
+from jaxlin.design import Dense, Design, Matrix, Sparse
+from jaxlin.losses import Loss, Multinomial
+from jaxlin.runtime.blocks import SMALL, Blocks, host_matrix
+from jaxlin.runtime.csr import CSR
+from jaxlin.runtime.devices import accelerator, has_room, like_rows
+from jaxlin.solvers.problem import Problem
+from jaxlin.solvers.regulariser import Regulariser
+
+
+def store(X: Any, dtype: Any, move: bool = False) -> Matrix:
+    """Storage for a 2-D array. With `move`, a large one goes to JAX's accelerator."""
+    if type(X) is not np.ndarray and sparse.issparse(X):
+        return Sparse(CSR.of(X, dtype))
+    device = None
+    if move and X.size > SMALL and not on_device(X):
+        device = accelerator()
+        if device is not None and has_room(device, X.size * 8):
+            X = jax.device_put(X, device)
+    if on_device(X):
+        return Dense(X, np.zeros(X.shape[1], dtype))
+    return host_matrix(X, dtype, device)
+
+
+def dense_rows(matrix: Any, span: Any) -> Array:
+    """Some rows of a host matrix that has not been centred, as a float64 array."""
+    if isinstance(matrix, Sparse):
+        return matrix.store.values[span].toarray().astype(float)  # type: ignore[attr-defined]
+    raw = matrix.raw(span) if isinstance(matrix, Blocks) else matrix.values[span]
+    return np.asarray(raw, float)
+
+
+class Moments(NamedTuple):
+    """Weighted means of products of the design Z and the targets less their `level`."""
+
+    gram: Array  # ZᵀZ
+    cross: Array  # (targets, unknowns)
+    square: Array  # (targets,)
+    level: Array  # (targets,)
+
+
+@dataclasses.dataclass(eq=False)
+class Data:
+    """`y` has one row per target. Row-sized arrays live where the matrix does."""
+
+    matrix: Matrix
+    y: Array
+    weight: Array = None
+    offset: Array = None
+    intercept: bool = True
+    centre: bool = True  # False where a penalty on the intercept forbids it
+    #: Results that other modules keep for later fits to the same matrix.
+    memo: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.known: dict[str, Array] = {}
+        if self.on_device:
+            rows = self.y, self.weight, self.offset
+            self.y, self.weight, self.offset = like_rows(self.matrix.values, rows)  # type: ignore[attr-defined]
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def on_device(self) -> bool:
+        return isinstance(self.matrix, Dense) and on_device(self.matrix.values)
+
+    @functools.cached_property
+    def total(self) -> float:
+        """The sum of the weights."""
+        if self.weight is None:
+            return float(self.matrix.shape[0])
+        return float(fetch(self.weight.sum()))
+
+    @functools.cached_property
+    def shares(self) -> Array:
+        """The weights, scaled to sum to one."""
+        if self.weight is None:
+            return namespace(self.y).full_like(self.y[0], 1 / self.total)
+        return self.weight / self.total
+
+    @property
+    def even_shares(self) -> Array:
+        """`shares`, as a scalar if they are all equal."""
+        return np.float64(1 / self.total) if self.weight is None else self.shares
+
+    @functools.cached_property
+    def centred(self) -> tuple[Design, Array]:
+        """The design, and the shift that was taken from the matrix to make it."""
+        matrix, shift = self.matrix, np.zeros(self.matrix.shape[1])
+        if self.intercept and self.centre:
+            weight = self.even_shares if isinstance(matrix, Blocks) else self.shares
+            matrix, shift = matrix.centred(weight)
+        return Design(matrix, self.intercept), shift.astype(float, copy=False)
+
+    @property
+    def design(self) -> Design:
+        return self.centred[0]
+
+    @property
+    def shift(self) -> Array:
+        return self.centred[1]
+
+    @property
+    def response(self) -> Array:
+        """The targets of a least-squares fit."""
+        return self.y if self.offset is None else self.y - self.offset
+
+    @functools.cached_property
+    def level(self) -> Array:
+        """A typical value of each target, if an intercept can take it up."""
+        if not (self.intercept and self.centre):
+            return np.zeros(len(self.y))
+        if self.weight is None:
+            return fetch(self.response.sum(axis=1)).astype(float) / self.total
+        return fetch(self.response @ self.shares).astype(float)
+
+    def sums(self, rows: Any = None) -> Moments:
+        """The part of the moments that comes from `rows`, in one pass over them."""
+        design, weight, y = self.design, self.even_shares, self.response
+        if rows is not None:
+            design, y = design.rows(rows), y[:, rows]
+            weight = weight[rows] if weight.ndim else weight
+        y, size = y - self.level[:, None], design.size
+        if len(y) > size + 32:  # the targets' own products would dominate
+            pull = weight * y
+            square = fetch((pull * y).sum(axis=1))
+            return Moments(design.gram(weight), design.tdot(pull), square, self.level)
+        whole = design.matrix.gram(weight, self.intercept, y).astype(float, copy=False)
+        gram = np.ascontiguousarray(whole[:size, :size])
+        return Moments(gram, whole[size:, :size], whole.diagonal()[size:], self.level)
+
+    @functools.cached_property
+    def moments(self) -> Moments:
+        return self.take_moments(self.sums())
+
+    def take_moments(self, moments: Moments) -> Moments:
+        """Check and keep moments, which may have been put together from parts."""
+        self._accept(moments.gram.diagonal())
+        if not np.isfinite(moments.square).all():
+            raise ValueError("y has values too large to square. Rescale it.")
+        self.known["gram"], self.moments = moments.gram, moments
+        return moments
+
+    @functools.cached_property
+    def norms(self) -> Array:
+        """The unweighted L2 norms of the columns about their weighted means."""
+        matrix, ones = self.design.matrix, namespace(self.y).ones_like(self.y[0])
+        mean = matrix.tdot(self.shares)
+        squares = matrix.squares(ones) - mean * (
+            2 * matrix.tdot(ones) - len(ones) * mean
+        )
+        return np.sqrt(np.maximum(squares, 0))
+
+    def squares(self) -> Array:
+        """The Gram matrix's diagonal. Computing it also checks the matrix's values."""
+        if "squares" not in self.known:
+            self._accept(self.design.squares(self.shares))
+        return self.known["squares"]
+
+    def _accept(self, squares: Array) -> None:
+        limits = np.finfo(self.matrix.dtype)
+        if not np.isfinite(squares).all():
+            refuse_non_finite(self.matrix)
+            raise ValueError(
+                f"Column {np.isfinite(squares).argmin()} of X has values too large to "
+                f"square in {limits.dtype} (above {limits.max**0.5:.0e}). Rescale it."
+            )
+        if squares.min() < limits.tiny / limits.eps:
+            self._refuse_underflow(np.flatnonzero(squares < limits.tiny / limits.eps))
+        self.known["squares"] = squares
+
+    def _refuse_underflow(self, suspects: Array) -> None:
+        """Tell columns that are constant from those whose squares vanished."""
+        n = self.matrix.shape[0]
+        probe = self.shares * np.resize(np.cos(np.arange(min(n, 1009))), n)
+        varies = self.design.tdot(probe)[suspects] != 0
+        if varies.any():
+            raise ValueError(
+                f"Column {suspects[varies][0]} of X has values too small to square in "
+                f"{self.matrix.dtype}. Rescale it."
+            )
+
+    def pieces(self, width: int, n_rows: int | None = None) -> Iterator[Any]:
+        """Spans of rows, short enough that `width` numbers for each take little room."""
+        n = n_rows or self.matrix.shape[0]
+        height = n if self.on_device else max(256, 2**21 // width)
+        return (slice(start, start + height) for start in range(0, n, height))
+
+    def problem(self, loss: Loss, penalty: Regulariser, target: Any) -> Problem:
+        self.squares()
+        design, offset = self.design, self.offset
+        if isinstance(loss, Multinomial):
+            design = design.replace(outputs=loss.n_classes)
+        elif offset is not None and offset.ndim == 2:
+            offset = offset[target]
+        return Problem(
+            design, self.y[target], self.shares, loss, penalty, offset, known=self.known
+        )
+
+
+def refuse_non_finite(matrix: Any) -> None:
+    """Raise if a matrix that has not been centred holds NaN or infinity."""
+    values = matrix.store.values.data if isinstance(matrix, Sparse) else matrix.values  # type: ignore[attr-defined]
+    if values.size:
+        require_finite(values, "X")
+
+
+def require_finite(values: Array, name: str) -> None:
+    # The extremes reveal both, and need no array of flags.
+    low, high = float(fetch(values.min())), float(fetch(values.max()))
+    if low != low or high != high:
+        raise ValueError(
+            f"Input {name} contains NaN. Drop or impute the missing values."
+        )
+    if low == -np.inf or high == np.inf:
+        raise ValueError(f"Input {name} contains infinity.")

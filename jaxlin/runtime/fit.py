@@ -1,0 +1,142 @@
+"""Fit a list of tasks to one data set, sharing whatever work they can."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxlin.backend import Array
+from jaxlin.design import Sparse
+from jaxlin.losses import Squared
+from jaxlin.runtime.blocks import SMALL
+from jaxlin.runtime.data import Data
+from jaxlin.runtime.devices import full_precision
+from jaxlin.runtime.iterative import fit_iteratively
+from jaxlin.runtime.lasso import fit_lassos
+from jaxlin.runtime.progress import Tick
+from jaxlin.runtime.ridge import fit_ridges
+from jaxlin.runtime.task import Fit, Task
+from jaxlin.runtime.threads import single_blas
+from jaxlin.runtime.wide import row_space
+from jaxlin.solvers.hessian import cheaper_form, fits_in_memory, require_memory
+from jaxlin.solvers.regulariser import Terms
+
+_DIRECT = ("cholesky", "svd")
+
+
+@contextlib.contextmanager
+def fitting(data: Data) -> Iterator[None]:
+    """The settings under which the runtime works; none outlives the block."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(np.errstate(all="ignore"))
+        if data.matrix.entries > SMALL // 16:
+            stack.enter_context(single_blas())
+        if data.on_device or data.matrix.entries > SMALL:
+            stack.enter_context(full_precision())
+        yield
+
+
+def fit_all(
+    data: Data, tasks: list[Task], tick: Tick = lambda: None, per_tick: int = 1
+) -> list[Fit]:
+    """One `Fit` for each task, in order. `tick` is called for every `per_tick` fits."""
+    with fitting(data):
+        reduced = _in_row_space(data, tasks, tick, per_tick)
+        if reduced is not None:
+            return reduced
+        groups: dict[tuple[object, ...], list[int]] = {}
+        for i, task in enumerate(tasks):
+            groups.setdefault(_route(data, task), []).append(i)
+        fits: dict[int, Fit] = {}
+        for (route, *_), members in groups.items():
+            if len(members) > 1:  # from strong penalties to weak, for the warm starts
+                members.sort(key=lambda i: -tasks[i].terms.strength())
+            for place, fit in _run(data, [tasks[i] for i in members], route):
+                fits[members[place]] = fit
+                if len(fits) % per_tick == 0:
+                    tick()
+        return [fits[i] for i in range(len(tasks))]
+
+
+def uses_moments(data: Data, task: Task) -> bool:
+    """Whether a task is solved from the Gram matrix, with one pass over the data."""
+    if not isinstance(task.loss, Squared):
+        return False
+    (n, p), smooth = data.matrix.shape, task.terms.smooth
+    if smooth and task.method in _DIRECT:
+        return True
+    if smooth and task.method != "auto":
+        return False
+    if p <= 200:
+        return True
+    if isinstance(data.matrix, Sparse):
+        return (smooth and p <= 2000) or (
+            cheaper_form(data.design) == "matrix" and p < n
+        )
+    return fits_in_memory(p) and (task.terms.l1 is None or (p <= 1000 and 4 * p <= n))
+
+
+def _route(data: Data, task: Task) -> tuple[object, ...]:
+    terms = task.terms
+    if not isinstance(task.loss, Squared):
+        return ("iterative",)
+    if terms.smooth:
+        return ("ridge" if uses_moments(data, task) else "iterative",)
+    if task.method in ("sag", "saga"):
+        return ("iterative",)
+    route = "lasso on moments" if uses_moments(data, task) else "lasso"
+    return (
+        route,
+        terms.l1 is None,
+        terms.lower is None,
+        terms.upper is None,
+        task.max_iter,
+    )
+
+
+def _run(data: Data, tasks: list[Task], route: object) -> Iterator[tuple[int, Fit]]:
+    if route == "ridge":
+        require_memory(data.matrix.shape[1], f"solver={tasks[0].method!r}")
+        return enumerate(fit_ridges(data, tasks))
+    if route == "iterative":
+        return enumerate(fit_iteratively(data, tasks))
+    return fit_lassos(data, tasks, route == "lasso on moments")
+
+
+def _in_row_space(
+    data: Data, tasks: list[Task], tick: Tick, per_tick: int
+) -> list[Fit] | None:
+    (n, p), first = data.matrix.shape, tasks[0]
+    if p <= max(n, 200) or data.on_device or not fits_in_memory(n):
+        return None
+    squared = isinstance(first.loss, Squared)
+    # Past a few thousand rows, products with X cost less than the rows × rows matrix.
+    is_sparse = isinstance(data.matrix, Sparse)
+    worthwhile = n <= (2000 if is_sparse else 3000) and p > (
+        2000 if is_sparse and squared else n
+    )
+    direct = squared and (
+        first.method in _DIRECT or (first.method == "auto" and not is_sparse)
+    )
+    if not (direct or (worthwhile and first.method == "auto")):
+        return None
+    factor = shared_pattern([task.terms for task in tasks])
+    space = None if factor is None else row_space(data, factor)
+    if space is None:
+        return None
+    reduced = [
+        task._replace(terms=task.terms._replace(l2=np.max(task.terms.l2)), start=None)
+        for task in tasks
+    ]
+    return space.expand(fit_all(space.reduce(data), reduced, tick, per_tick))
+
+
+def shared_pattern(all_terms: list[Terms]) -> Array | None:
+    """The positive per-feature factor of which each L2 penalty is a multiple, if any."""
+    if not all(terms.smooth for terms in all_terms):
+        return None
+    patterns = [
+        t.l2 / np.max(t.l2) if np.any(t.l2) else np.float64(1) for t in all_terms
+    ]
+    same = all(np.allclose(pattern, patterns[0], 1e-14, 0) for pattern in patterns[1:])
+    return patterns[0] if same and np.all(patterns[0] > 0) else None

@@ -1,0 +1,105 @@
+"""Cross-validation folds as views of one data set, which share its passes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxlin.backend import Array, fetch
+from jaxlin.runtime.data import Data, Moments
+from jaxlin.runtime.devices import to_host
+from jaxlin.runtime.task import Fit
+
+Split = tuple[Array, Array]
+
+
+def as_span(index: Array) -> Array | slice:
+    """A slice if the rows are consecutive, since that needs no gathering."""
+    if index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all():
+        return slice(int(index[0]), int(index[-1]) + 1)
+    return index
+
+
+def _add(a: Moments, b: Moments, factor: float = 1.0) -> Moments:
+    return Moments(
+        *((x + y) * factor for x, y in zip(a[:3], b[:3], strict=True)), a.level
+    )
+
+
+class Folds:
+    """A training fold is the whole data with the other rows' weights set to zero.
+
+    If fits need only moments and the test folds tile the rows, one pass serves them all.
+    """
+
+    def __init__(self, data: Data, splits: list[Split], by_moments: bool) -> None:
+        self.data, self.splits = data, splits
+        self.weight = to_host(data.weight)
+        self.parts: list[Moments] = []
+        n, small = data.matrix.shape[0], len(splits) * data.design.size**2 < 2**24
+        if by_moments and small and not data.on_device and _tile(splits, n):
+            self.parts = [data.sums(as_span(test)) for _, test in splits]
+            # Sums of the other parts, unlike differences, keep exact zeros exact.
+            nothing = _add(self.parts[0], self.parts[0], 0.0)
+            self.before, self.after = [nothing], [nothing]
+            for first, last in zip(self.parts, self.parts[::-1], strict=True):
+                self.before.append(_add(self.before[-1], first))
+                self.after.insert(0, _add(self.after[0], last))
+            data.take_moments(self.before[-1])
+
+    def _total(self, rows: Array) -> float:
+        return float(len(rows) if self.weight is None else self.weight[rows].sum())
+
+    def training(self) -> Iterator[Data]:
+        data, n = self.data, self.data.matrix.shape[0]
+        for i, (train, test) in enumerate(self.splits):
+            if not (self._total(train) and self._total(test)):
+                raise ValueError(
+                    f"Fold {i} has no weight in its training or its test rows."
+                )
+            weight = np.bincount(train, minlength=n).astype(data.y.dtype)
+            fold = data.replace(
+                weight=weight if self.weight is None else weight * self.weight
+            )
+            if self.parts:
+                vars(fold).update(centred=data.centred, level=data.level)
+                scale = data.total / fold.total
+                fold.take_moments(_add(self.before[i], self.after[i + 1], scale))
+            yield fold
+
+    def squared_errors(self, i: int, fits: list[Fit]) -> Array:
+        """The weighted mean squared error of each fit on test fold `i`."""
+        data, test = self.data, self.splits[i][1]
+        coef = np.array([fit.coef for fit in fits])
+        intercept = np.array([fit.intercept for fit in fits]) - data.level[0]
+        theta = data.design.unknowns(coef, intercept, data.shift)
+        if self.parts:
+            gram, cross, square, _ = self.parts[i]
+            errors = square + np.vecdot(theta @ gram - 2 * cross, theta)
+            # The sums cancel; trust them only where enough digits are left.
+            if (
+                errors > data.design.eps**0.45 * (square + theta**2 @ gram.diagonal())
+            ).all():
+                return errors * data.total / self._total(test)
+        errors = np.zeros(len(fits))
+        for span in data.pieces(len(fits), len(test)):
+            rows = as_span(test[span])
+            miss = data.design.rows(rows).dot(theta) - (
+                data.response[0, rows] - data.level[0]
+            )
+            errors += fetch(miss**2 @ data.shares[rows])
+        return errors * data.total / self._total(test)
+
+
+def _tile(splits: list[Split], n: int) -> bool:
+    """Whether each row is tested once, by a fit to all the rows of the other folds."""
+    if any(len(train) + len(test) != n for train, test in splits):
+        return False
+    tested = np.bincount(np.concatenate([test for _, test in splits]), minlength=n)
+    if not (tested == 1).all():
+        return False
+    for train, test in splits:
+        seen = np.zeros(n, bool)
+        seen[train] = seen[test] = True
+        if not seen.all():
+            return False
+    return True

@@ -1,0 +1,83 @@
+"""Huber regression with its scale σ fitted too.
+
+The objective is convex in σ once the coefficients are optimal for it, so σ is the root
+of one equation, around warm-started Newton fits.
+"""
+
+import numpy as np
+
+from jaxlin.backend import Array, fetch, kernel, namespace
+from jaxlin.losses import Huber
+from jaxlin.solvers.base import Result, iterate, resolution
+from jaxlin.solvers.newton import NewtonSteps
+from jaxlin.solvers.problem import Problem, advance
+
+_ROUNDS = 100
+
+
+@kernel
+def _split(error: Array, weight: Array, cut: Array) -> Array:
+    """The inliers' weighted squares, and the outliers' weight."""
+    held = namespace(error).minimum(abs(error), cut)
+    outliers = (held == cut) @ weight
+    return (held * held * (held < cut)) @ weight, outliers
+
+
+def _best_scale(error: Array, weight: Array, epsilon: float, guess: float) -> float:
+    """Solve mean(min(r², ε²σ²)) = σ², which is concave and piecewise linear in σ²."""
+    scale = guess
+    for _ in range(30):
+        squares, outliers = map(fetch, _split(error, weight, epsilon * scale))
+        room = 1 - epsilon**2 * outliers
+        last, scale = scale, float(np.sqrt(squares / room)) if room > 0 else np.inf
+        if scale == 0 or abs(scale - last) <= 1e-12 * scale < np.inf:
+            break
+    return scale
+
+
+def fit_with_scale(
+    problem: Problem, theta: Array, tol: float, max_iter: int
+) -> tuple[Result, tuple[float, Array]]:
+    """`problem` holds the loss and the penalty at σ = 1. Also returns σ and the outliers."""
+    epsilon, weight = problem.loss.delta, problem.weight  # type: ignore[attr-defined]
+    newton, eps = NewtonSteps(problem, None), problem.design.eps
+    z = problem.predict(theta)
+    scale = _best_scale(advance(z, -1.0, problem.y), weight, epsilon, np.inf)
+    size = float(fetch(abs(problem.y) @ weight))
+    # Exactly fitted rows send σ to zero; stop where it no longer changes the fit.
+    least = max(eps**0.6 * scale, 100 * eps * size) or eps
+    scale, low, high = max(scale, least), 0.0, np.inf
+    miss, last, steps = 1.0, None, 0
+    for _ in range(_ROUNDS):
+        l1 = problem.penalty.l1
+        penalty = problem.penalty.replace(
+            l2=scale * problem.penalty.l2, l1=None if l1 is None else scale * l1
+        )
+        at_scale = problem.replace(loss=Huber(epsilon * scale), penalty=penalty)
+        # While σ is far off, one rough step for each value of it is enough.
+        rough = steps < 8 and abs(miss) > tol
+        state = newton.start(at_scale, theta, tol, z)
+        result = iterate(*state, tol, 1 if rough else max_iter, eps)
+        theta, z, steps = result.theta, result.work.trial.z, steps + 1
+        best = _best_scale(advance(z, -1.0, problem.y), weight, epsilon, scale)
+        miss = float(np.log(max(best, least / 2) / scale))
+        cornered = miss < 0 and scale <= least
+        if not rough:
+            low, high = (scale, high) if miss > 0 else (low, scale)
+        settled = abs(miss) <= max(1e-2 * tol, resolution(eps)) or high <= low * (
+            1 + tol**2
+        )
+        if steps >= max_iter or (not rough and (settled or cornered)):
+            break
+        move = miss
+        if not rough:
+            if last is not None:  # a secant step, since σ and θ can pull on each other
+                slope = (miss - last[1]) / (np.log(scale / last[0]) or 1)
+                move = -miss / min(slope, -1e-9)
+            last = scale, miss
+        following = scale * np.exp(np.clip(move, -2.5, 2.5))
+        scale = max(least, following if low < following < high else np.sqrt(low * high))
+    optimality = max(result.optimality, 0.0 if settled or cornered else abs(miss))
+    converged = result.converged and optimality <= max(tol, resolution(eps))
+    outliers = abs(z - problem.y) > epsilon * scale
+    return Result(theta, optimality, converged, steps), (scale, outliers)

@@ -1,0 +1,116 @@
+"""Run a solver on concrete data, and escalate to a stronger one where it falls short."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxlin import solvers
+from jaxlin.backend import Array
+from jaxlin.losses import PiecewiseLinear
+from jaxlin.runtime.data import Data
+from jaxlin.runtime.factor import checked_cholesky
+from jaxlin.runtime.huber import fit_with_scale
+from jaxlin.runtime.named import name_of, named_solver
+from jaxlin.runtime.task import Fit, Task
+from jaxlin.solvers.base import Result, run
+from jaxlin.solvers.choice import choose
+from jaxlin.solvers.hessian import fits_in_memory
+from jaxlin.solvers.linalg import conjugate_gradients
+from jaxlin.solvers.newton import Memory
+from jaxlin.solvers.problem import Problem
+
+
+def fit_iteratively(data: Data, tasks: list[Task]) -> Iterator[Fit]:
+    """Each task starts from the last one that had the same target."""
+    latest: dict[int, Array] = {}
+    for task in tasks:
+        problem = data.problem(task.loss, task.regulariser(data), task.target)
+        theta = _start(data, task, problem, latest)
+        scale = None
+        if task.joint_scale:
+            result, scale = fit_with_scale(
+                problem, theta, task.tol, task.max_iter or 200
+            )
+            name = "newton"
+        else:
+            result, name = _solve(task, problem, theta)
+        if result.converged:
+            latest[task.target] = result.theta
+        result = result._replace(theta=problem.canonical(result.theta))
+        yield Fit.of(problem.design, data.shift, result, name)._replace(extra=scale)
+
+
+def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -> Array:
+    if task.start is None:
+        theta = latest.get(task.target)
+    else:
+        theta = problem.design.unknowns(*task.start, data.shift)
+    origin = problem.origin()
+    if theta is None:
+        return origin
+    theta = problem.penalty.feasible(problem.canonical(theta))
+
+    def value(theta: Array) -> Array:
+        return problem.evaluate(problem.predict(theta)).value + problem.penalty(theta)
+
+    # A model of other data can be far worse than no model.
+    return theta if task.start is None or value(theta) <= value(origin) else origin
+
+
+def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
+    solver = named_solver(task, problem) or choose(problem)
+    solver = solver.replace(tol=task.tol, max_iter=task.max_iter or solver.max_iter)
+    result = run(solver, problem, theta)
+    out_of_steps = task.max_iter is not None and result.n_iter >= task.max_iter
+    if not out_of_steps and _needs_refining(problem, result):
+        kind = (
+            type(solver)
+            if isinstance(problem.loss, PiecewiseLinear)
+            else solvers.Newton
+        )
+        again = run(kind(task.tol, form="refined"), problem, result.theta)  # type: ignore[call-arg]
+        result = again._replace(n_iter=result.n_iter + again.n_iter)
+    if isinstance(solver, solvers.ConjugateGradient) and not problem.penalty.l2.any():
+        result = result._replace(theta=_least_norm(problem, result.theta))
+    return result, name_of(solver)
+
+
+def _needs_refining(problem: Problem, result: Result) -> bool:
+    size = problem.design.size
+    if not np.isfinite(result.optimality) or not fits_in_memory(2 * size):
+        return False
+    if not result.converged:
+        return True
+    if not isinstance(result.work, Memory) or not result.work.matrix.size:
+        return False
+    # A Hessian this close to singular may have hidden a direction of descent.
+    low, high = problem.penalty.face(result.theta)
+    free = np.flatnonzero((low < result.theta) & (result.theta < high))
+    if problem.design.outputs:
+        free = free[free >= problem.design.width]  # softmax leaves one class redundant
+    if not len(free):
+        return False
+    matrix = result.work.matrix.take(free, 0).take(free, 1)
+    factor = checked_cholesky(matrix, problem.penalty.l2[free])
+    return factor.condition > problem.design.eps**-0.35
+
+
+def _least_norm(problem: Problem, theta: Array) -> Array:
+    """The coefficients with the same predictions that lie in the span of the rows."""
+    matrix, p = problem.design.matrix, problem.design.matrix.shape[1]
+    root = np.sqrt(problem.weight)
+    mean = matrix.tdot(problem.weight) * problem.design.intercept
+
+    def forward(coef: Array) -> Array:
+        return root * (matrix.dot(coef) - mean @ coef)
+
+    def back(dual: Array) -> Array:
+        return matrix.tdot(root * dual) - mean * (root @ dual)
+
+    dual, reached = conjugate_gradients(
+        lambda dual: forward(back(dual)), lambda r: r, forward(theta[:p]), 1e-10, 2000
+    )
+    if not reached:
+        return theta
+    coef = back(dual)
+    return np.append(coef, theta[p:] + mean @ (theta[:p] - coef))

@@ -1,0 +1,101 @@
+"""Ridge's exact leave-one-out residuals, for many penalties from one factorisation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from jaxlin.backend import Array
+from jaxlin.runtime.data import Data, dense_rows
+from jaxlin.runtime.devices import to_host
+from jaxlin.runtime.factor import factorise
+from jaxlin.runtime.threads import for_each
+from jaxlin.runtime.wide import row_space
+from jaxlin.solvers.hessian import require_memory
+from jaxlin.solvers.regulariser import Terms, spread_out
+
+_DECADES = 8  # of alpha that one factorisation serves
+
+
+def residuals(data: Data, factor: Array, alphas: Array) -> Array:
+    """Shaped (alphas, targets, rows), for the penalties ½·alpha·Σ factor·w²."""
+    n, p = data.matrix.shape
+    if p > max(n, 200) and np.all(factor > 0) and not data.on_device:
+        require_memory(n, "Leave-one-out cross-validation")
+        space = row_space(data, factor)
+        if space is not None:
+            data, factor = space.reduce(data), np.float64(1)
+    if n <= 1.5 * data.design.size and not data.on_device:
+        require_memory(
+            int((n * data.design.size) ** 0.5), "Leave-one-out cross-validation"
+        )
+        return _few_rows(data, factor, alphas)
+    require_memory(data.design.size, "Leave-one-out cross-validation")
+    l2 = spread_out(Terms(factor), data.design, np, float).l2
+    result = np.empty((len(alphas), len(data.y), n))
+    for group in _bands(alphas):
+        result[group] = _many_rows(data, l2, alphas[group])
+    return result
+
+
+def _bands(alphas: Array) -> Iterator[Array]:
+    band = np.log10(alphas / alphas.min()) // (_DECADES + 1e-9)
+    return (np.flatnonzero(band == value) for value in np.unique(band))
+
+
+def _many_rows(data: Data, l2: Array, alphas: Array) -> Array:
+    """Each residual is the ordinary one divided by one less the row's leverage."""
+    design, moments, n = data.design, data.moments, data.matrix.shape[0]
+    # In a basis that whitens one of the penalised problems, all of them are diagonal.
+    middle = np.sqrt(alphas.min() * alphas.max())
+    root = factorise(data, middle * l2).root
+    penalised, turn = np.linalg.eigh(root.T * (middle * l2) @ root)
+    basis = (root @ turn).T
+    shrink = 1 / (1 + (alphas[:, None] / middle - 1) * penalised.clip(0, 1))
+    coef = (shrink[:, None] * (moments.cross @ basis.T)).reshape(-1, len(basis))
+    response, shares = (
+        to_host(data.response) - data.level[:, None],
+        to_host(data.shares),
+    )
+    result = np.empty((len(alphas), len(response), n))
+
+    def fill(span: Any) -> None:
+        rows = to_host(design.rows(span).dot(basis))
+        miss = response[:, span] - (coef @ rows).reshape(len(alphas), len(response), -1)
+        leverage = shrink @ np.square(rows) * shares[span]
+        np.divide(miss, (1 - leverage)[:, None], out=result[..., span])
+
+    if data.on_device:
+        fill(slice(None))
+    else:
+        for_each(fill, n, max(512, 2**17 // len(basis)))
+    return result
+
+
+def _few_rows(data: Data, factor: Array, alphas: Array) -> Array:
+    """Leverages are close to one here, so work with what the fit leaves instead."""
+    data.squares()
+    counted = data.shares > 0
+    root = np.sqrt(data.shares[counted])[:, None]
+    rows = dense_rows(data.matrix, slice(None)) - data.shift
+    factor = np.broadcast_to(factor, rows.shape[1])
+    free = np.column_stack(
+        [rows[:, factor == 0], np.ones((len(rows), int(data.intercept)))]
+    )
+    rows = rows[:, factor > 0] / np.sqrt(factor[factor > 0])
+    fixed = root * free[counted]
+    fixed = fixed / (np.linalg.norm(fixed, axis=0) + np.finfo(float).tiny)
+    beyond = linalg.null_space(fixed.T) if fixed.size else np.eye(len(root))
+    varying = beyond.T @ (root * rows[counted])
+    left, singular, _ = np.linalg.svd(
+        varying, full_matrices=len(varying) > varying.shape[1]
+    )
+    left = beyond @ left
+    energy = np.pad(singular**2, (0, left.shape[1] - len(singular)))
+    kept = alphas[:, None] / (energy + alphas[:, None])
+    response = (data.response - data.level[:, None])[:, counted] * root.T
+    miss = (kept[:, None] * (response @ left)) @ left.T / root.T
+    result = np.zeros((len(alphas), *data.y.shape))
+    result[..., counted] = miss / (kept @ (left**2).T)[:, None]
+    return result

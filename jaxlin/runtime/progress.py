@@ -1,0 +1,34 @@
+"""Progress bars. Nothing prints unless asked."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Tick = Callable[[], object]
+
+#: Told the length of each block of rows that is read, in whichever thread reads it.
+rows_read: contextvars.ContextVar[Callable[[int], object] | None]
+rows_read = contextvars.ContextVar("rows_read", default=None)
+
+
+@contextlib.contextmanager
+def progress(
+    shown: Any,
+    label: str,
+    total: int | None = None,
+    unit: str = "fit",
+    counts_rows: bool = False,
+) -> Iterator[Tick]:
+    """Yields a function that advances the bar. Or else passes over data advance it."""
+    if not shown:
+        yield lambda: None
+        return
+    from tqdm.auto import tqdm  # slow to import, and rarely needed
+
+    with tqdm(desc=label, total=total, unit=unit, unit_scale=counts_rows) as bar:
+        token = rows_read.set(bar.update if counts_rows else rows_read.get())
+        try:
+            yield bar.update
+        finally:
+            rows_read.reset(token)

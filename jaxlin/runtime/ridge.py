@@ -1,0 +1,139 @@
+"""Least squares with a smooth penalty, from one pass; refined where that loses digits."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxlin.backend import Array, fetch, inner
+from jaxlin.design import Sparse
+from jaxlin.runtime import doubled
+from jaxlin.runtime.data import Data
+from jaxlin.runtime.factor import CholeskyFactor, Factor, factorise, spectrum
+from jaxlin.runtime.task import Fit, Task
+from jaxlin.solvers.base import resolution
+from jaxlin.solvers.linalg import ratio
+
+_REFINEMENTS = 12
+_CHEAP = 2**15  # entries: refining so few takes under a millisecond
+
+#: Maps coefficients and intercepts to minus the loss's gradients, and its values.
+Downhill = Callable[[Array, Array], tuple[Array, Array]]
+
+
+def fit_ridges(data: Data, tasks: list[Task]) -> list[Fit]:
+    """Tasks with the same penalty share a factorisation."""
+    groups: dict[tuple[bytes, str], list[int]] = {}
+    for i, task in enumerate(tasks):
+        groups.setdefault(
+            (task.regulariser(data).l2.tobytes(), task.method), []
+        ).append(i)
+    fits: dict[int, Fit] = {}
+    for (l2, _), members in groups.items():
+        found = _fit_targets(data, [tasks[i] for i in members], np.frombuffer(l2))
+        fits.update(zip(members, found, strict=True))
+    return [fits[i] for i in range(len(tasks))]
+
+
+def _fit_targets(data: Data, tasks: list[Task], l2: Array) -> list[Fit]:
+    moments, targets = data.moments, [task.target for task in tasks]
+    factor = factorise(data, l2, tasks[0].method == "svd")
+    cross = moments.cross[targets]
+    theta = factor.solve_normal(cross)
+    coef, intercept = data.design.model(theta, data.shift)
+    intercept = intercept + moments.level[targets]
+    downhill = _refinement(data, targets, factor, coef, intercept)
+    if downhill is None:
+        left = cross - theta @ moments.gram - l2 * theta
+        size = abs(np.vecdot(left, factor.solve_normal(left)))
+        square = moments.square[targets]
+        value = abs(square - np.vecdot(theta, cross)) + data.design.eps * square
+        optimality, steps = np.sqrt(ratio(size, value)), 1
+    else:
+        coef, intercept, optimality, steps = _refine(
+            data, targets, factor, l2, downhill, coef, intercept
+        )
+    method = "cholesky" if isinstance(factor, CholeskyFactor) else "svd"
+    extra = spectrum(data, factor) if tasks[0].spectrum else None
+    limit = resolution(data.design.eps)
+    return [
+        Fit(w, b, bool(gap <= max(task.tol, limit)), float(gap), steps, method, extra)
+        for task, w, b, gap in zip(tasks, coef, intercept, optimality, strict=True)
+    ]
+
+
+def _refinement(
+    data: Data, targets: list[int], factor: Factor, coef: Array, intercept: Array
+) -> Downhill | None:
+    """How to compute residuals, if the estimated error is worth a further pass."""
+    (n, p), eps = data.matrix.shape, data.design.eps
+    growth = factor.condition**2
+    can_double = not data.on_device and eps < 1e-10
+    precise = functools.partial(_doubled, data, targets)
+    if can_double and n * p * len(targets) <= _CHEAP:
+        # A small intercept beside large means is a difference of large numbers.
+        cancelled = (abs(coef) @ abs(data.shift) > 300 * abs(intercept)).any()
+        return precise if growth > 1e4 or cancelled else None
+    if (
+        can_double
+        and growth > 1e11
+        and not (isinstance(data.matrix, Sparse) and n * p > 1e8)
+    ):
+        return precise
+    if growth > eps**-0.4 or not isinstance(factor, CholeskyFactor):
+        return functools.partial(_plain, data, targets)
+    return None
+
+
+def _doubled(data: Data, targets: list[int], coef: Array, intercept: Array) -> Array:
+    parts = [
+        doubled.downhill(data, *fit)
+        for fit in zip(targets, coef, intercept, strict=True)
+    ]
+    return tuple(np.array(part) for part in zip(*parts, strict=True))
+
+
+def _plain(data: Data, targets: list[int], coef: Array, intercept: Array) -> Array:
+    design, level = data.design, data.level[targets]
+    theta = design.unknowns(coef, intercept - level, data.shift)
+    residual = (data.response[np.array(targets)] - level[:, None]) - design.dot(theta)
+    pull = residual * data.even_shares
+    return design.tdot(pull), fetch(inner(pull, residual))[:, 0] / 2
+
+
+def _refine(
+    data: Data,
+    targets: list[int],
+    factor: Factor,
+    l2: Array,
+    downhill: Downhill,
+    coef: Array,
+    intercept: Array,
+) -> tuple[Array, Array, Array, int]:
+    """Correct the fit against the original data until the corrections stop shrinking."""
+    design, eps, gram = data.design, data.design.eps, data.moments.gram
+    previous, steps = np.inf, 0
+    while steps < _REFINEMENTS:
+        steps += 1
+        theta = design.unknowns(coef, intercept, data.shift)
+        pull, loss = downhill(coef, intercept)
+        bare = design.unknowns(coef, intercept, 0 * data.shift)
+        pull = pull - l2 * bare
+        step = factor.solve_normal(pull)
+        more_coef, more_intercept = design.model(step, data.shift)
+        coef, intercept = coef + more_coef, intercept + more_intercept
+        change = np.sqrt(
+            ratio(step**2 @ gram.diagonal(), theta**2 @ gram.diagonal())
+        ).max()
+        # Each correction shrinks the error by about this much.
+        contraction = eps * factor.condition ** (1 + isinstance(factor, CholeskyFactor))
+        if change * contraction < 1e-4 * eps or (change > previous / 2 and steps > 2):
+            break
+        previous = change
+    # Coefficients that are rounded to floats leave this much, however right they are.
+    rounding = eps**2 * (
+        theta**2 @ gram.diagonal() + (abs(coef) @ abs(data.shift)) ** 2
+    )
+    size = np.maximum(abs(np.vecdot(step, pull)) - 16 * rounding, 0)
+    value = 2 * loss + bare**2 @ l2 + eps * data.moments.square[targets]
+    return coef, intercept, np.sqrt(ratio(size, value)), steps

@@ -1,0 +1,47 @@
+"""What the runtime is asked to fit, and what it answers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlin.backend import Array
+from jaxlin.losses import Loss, Multinomial
+from jaxlin.runtime.data import Data
+from jaxlin.solvers.base import Result
+from jaxlin.solvers.regulariser import Regulariser, Terms, spread_out
+
+
+class Task(NamedTuple):
+    """One fit of `solve`'s objective to one of the data's targets."""
+
+    loss: Loss
+    terms: Terms
+    target: int = 0
+    method: str = "auto"
+    tol: float = 1e-4
+    max_iter: int | None = None
+    start: tuple[Array, Array] | None = None  # coefficients and intercept
+    spectrum: bool = False  # also report the rank and the singular values
+    joint_scale: bool = False  # Huber's scale is one more unknown
+    seed: Any = None
+
+    def regulariser(self, data: Data) -> Regulariser:
+        design = data.design
+        if isinstance(self.loss, Multinomial):
+            design = design.replace(outputs=self.loss.n_classes)
+        return spread_out(self.terms, design, np, float)
+
+
+class Fit(NamedTuple):
+    coef: Array
+    intercept: Array
+    converged: bool
+    optimality: float
+    n_iter: int
+    method: str
+    extra: Any = None
+
+    @classmethod
+    def of(cls, design: Any, shift: Array, result: Result, method: str) -> "Fit":
+        status = bool(result.converged), float(result.optimality), int(result.n_iter)
+        return cls(*design.model(result.theta, shift), *status, method)

@@ -1,0 +1,115 @@
+"""Passes over host data: one thread per share of the rows, with BLAS held to one."""
+
+import contextlib
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from jaxlin.runtime.progress import rows_read
+
+T = TypeVar("T")
+
+
+class _BlasScope:
+    """A counted limit: the setting is process-wide, so the last one out restores it.
+
+    NumPy and SciPy each have a pool of BLAS threads that spin between calls. Left on,
+    they fight each other, and ours, for the cores.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.width = 1
+        self.limit: Any = None
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[int]:
+        """Yields the number of threads that BLAS was allowed, which become ours."""
+        with self.lock:
+            if not self.users:
+                counts = [library.num_threads for library in _blas().lib_controllers]
+                self.width = min(counts, default=os.cpu_count() or 1)
+                self.limit = _blas().limit(limits=1)
+            self.users += 1
+        try:
+            yield self.width
+        finally:
+            with self.lock:
+                self.users -= 1
+                if not self.users:
+                    self.limit.restore_original_limits()
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(thread_name_prefix="jaxlin")
+
+
+single_blas = _BlasScope()
+_is_worker = contextvars.ContextVar("is_worker", default=False)
+
+
+def share_out(work: Callable[[Iterator[slice]], T], count: int, block: int) -> list[T]:
+    """Split `range(count)` among the threads; each calls `work` on its own blocks."""
+    stop, report = threading.Event(), rows_read.get()
+
+    def blocks(first: int, last: int) -> Iterator[slice]:
+        for start in range(first, last, block):
+            if stop.is_set():
+                return
+            yield slice(start, min(start + block, last))
+            if report is not None:
+                report(min(block, last - start))
+
+    def share(first: int, last: int) -> T:
+        _is_worker.set(True)
+        return work(blocks(first, last))
+
+    with single_blas() as width:
+        width = 1 if _is_worker.get() else max(1, min(width, count))
+        edges = [count * i // width for i in range(width + 1)]
+        # Each runs in a copy of the context, which carries NumPy's error state.
+        calls = [
+            functools.partial(contextvars.copy_context().run, share, *span)
+            for span in zip(edges, edges[1:], strict=False)
+        ]
+        futures = [_pool(os.getpid()).submit(call) for call in calls[1:]]
+        try:
+            return [calls[0](), *(future.result() for future in futures)]
+        finally:
+            stop.set()  # after Ctrl-C or an error, the others finish only their block
+            wait(futures)
+
+
+def add_up(term: Callable[[slice], Any], count: int, block: int) -> Any:
+    """The sum of `term`, which must return a fresh array, over the blocks."""
+
+    def work(blocks: Iterator[slice]) -> Any:
+        total = None
+        for span in blocks:
+            part = term(span)
+            total = (
+                part.astype(float, copy=False)
+                if total is None
+                else total.__iadd__(part)
+            )
+        return 0.0 if total is None else total
+
+    return functools.reduce(lambda a, b: a + b, share_out(work, count, block))
+
+
+def for_each(action: Callable[[slice], Any], count: int, block: int) -> None:
+    share_out(lambda blocks: [action(span) for span in blocks], count, block)

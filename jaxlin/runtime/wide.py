@@ -1,0 +1,101 @@
+"""With an L2 penalty or none, a wide problem is a rows × rows one in disguise.
+
+The optimal coefficients lie in the span of the rows, so the fit runs in a basis of it.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from jaxlin.backend import Array
+from jaxlin.design import Sparse
+from jaxlin.runtime.blocks import host_matrix
+from jaxlin.runtime.data import Data, dense_rows
+from jaxlin.runtime.factor import checked_cholesky
+from jaxlin.runtime.task import Fit
+from jaxlin.runtime.threads import add_up
+
+
+class RowSpace(NamedTuple):
+    """The data's rows in the new basis, and the map from its coefficients to ours."""
+
+    rows: Array
+    lift: Callable[[Array], Array]
+    shift: Array
+
+    def reduce(self, data: Data) -> Data:
+        return data.replace(matrix=host_matrix(self.rows, data.matrix.dtype), memo={})
+
+    def expand(self, fits: list[Fit]) -> list[Fit]:
+        shape = np.shape(fits[0].coef)[:-1]
+        reduced = np.array([fit.coef for fit in fits]).reshape(-1, self.rows.shape[1])
+        coefs = self.lift(reduced).reshape(len(fits), *shape, -1)
+        return [
+            fit._replace(coef=coef, intercept=fit.intercept - coef @ self.shift)
+            for fit, coef in zip(fits, coefs, strict=True)
+        ]
+
+
+def row_space(data: Data, factor: Array) -> RowSpace | None:
+    """For a penalty proportional to Σ factor·w²; None if a sparse X has no good basis."""
+    key = "row space", np.asarray(factor).tobytes()
+    if key not in data.memo:
+        data.memo[key] = _row_space(data, factor**-0.5)
+    return data.memo[key]
+
+
+def _row_space(data: Data, scale: Array) -> RowSpace | None:
+    matrix, n = data.design.matrix, data.matrix.shape[0]
+    kernel = _kernel(matrix, scale)
+    if not np.isfinite(kernel.trace()):
+        data.squares()  # names the cause
+    if data.intercept and data.centre:
+        # Centring removed one direction. A constant feature, which a free intercept
+        # makes redundant, puts it back.
+        kernel += kernel.trace() / n**2
+    factor = checked_cholesky(kernel, 0.0)
+    if factor.condition < data.design.eps**-0.22 and kernel.diagonal().all():
+        rows = factor.scale[:, None] * factor.lower
+
+        def lift(coef: Array) -> Array:
+            dual = linalg.solve_triangular(rows, coef.T, lower=True, trans="T")
+            return matrix.tdot(dual.T) * scale**2
+
+        return RowSpace(rows, lift, data.shift)
+    if isinstance(matrix, Sparse):
+        return None
+    columns = ((dense_rows(data.matrix, slice(None)) - data.shift) * scale).T
+    # Householder QR is accurate row by row only if the large rows come first.
+    order = np.argsort(-abs(columns).max(axis=1))
+    q, r, pivots = linalg.qr(
+        columns[order], mode="economic", pivoting=True, overwrite_a=True
+    )
+    rows = np.empty_like(r.T)
+    rows[pivots] = r.T
+    # What is left of a dependent row is rounding error, not a direction of its own.
+    left = np.sqrt(np.cumsum((columns[order] ** 2).sum(axis=1)[::-1])[::-1])
+    real = abs(r.diagonal()) > 8 * n**0.5 * data.design.eps * left[: len(r)]
+    real[0] = True
+    basis = q[np.argsort(order)][:, real].T * scale
+    return RowSpace(rows[:, real], lambda coef: coef @ basis, data.shift)
+
+
+def _kernel(matrix: Any, scale: Array) -> Array:
+    """A·diag(scale²)·Aᵀ."""
+    n, p = matrix.shape
+    scale = np.broadcast_to(scale, p)
+    shift = np.zeros(p) if matrix.shift is None else matrix.shift
+    if isinstance(matrix, Sparse):
+        rows = matrix.store.values @ sparse.diags_array(scale)  # type: ignore[attr-defined]
+        half = rows @ (shift * scale) - (shift**2 @ scale**2) / 2
+        return (rows @ rows.T).toarray() - half - half[:, None]
+
+    def term(span: slice) -> Array:
+        block = matrix.values[:, span] - shift[span]
+        if (scale[span] != 1).any():
+            block *= scale[span]
+        return block @ block.T
+
+    return add_up(term, p, max(1000, n))

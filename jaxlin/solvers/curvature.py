@@ -1,0 +1,128 @@
+"""Second derivatives of the weighted loss in the predictions, row by row."""
+
+import itertools
+from typing import Self
+
+import jax
+import numpy as np
+
+from jaxlin.backend import Array, Frozen, fetch, kernel, namespace, stack_map
+from jaxlin.design import Design
+from jaxlin.losses import Loss, Multinomial
+
+
+def draw_rows(weight: Array, n_rows: int, size: int) -> Array:
+    """Rows in proportion to their weight, one from each of `size` strata."""
+    xp, strata = namespace(weight), np.arange(size)
+    # Irrational offsets within the strata avoid locking on to periodic rows.
+    marks = (strata + (strata + 1) * 0.6180339887 % 1) / size
+    if weight.ndim == 0:
+        return (marks * n_rows).astype(int)
+    running = xp.cumsum(weight)
+    index = xp.searchsorted(running, marks.astype(weight.dtype) * running[-1])
+    return xp.minimum(index, n_rows - 1)
+
+
+def sampled_gram(design: Design, weight: Array, size: int | None) -> Array:
+    """The weighted Gram matrix, estimated from `size` rows if that is not None."""
+    if size is None or (
+        namespace(weight) is np and np.count_nonzero(weight) <= 2 * size
+    ):
+        design, weight = design.active(weight)
+        return design.gram(weight)
+    return design.rows(draw_rows(weight, len(weight), size)).gram(weight.sum() / size)
+
+
+class Curvature(Frozen):
+    """One non-negative number per row."""
+
+    weight: Array
+
+    @classmethod
+    def of(cls, curvature: Array, weight: Array) -> "Curvature":
+        return cls(namespace(curvature).maximum(curvature, 0) * weight)
+
+    def times(self, move: Array) -> Array:
+        return _times(self.weight, move)
+
+    def along(self, move: Array) -> Array:
+        """The second derivative of the loss along `move`."""
+        return total(move, self.times(move))
+
+    def diagonal(self) -> Array:
+        return self.weight
+
+    def gram(self, design: Design, sample: int | None = None) -> Array:
+        if not design.outputs:
+            return sampled_gram(design, self.weight, sample)
+        grams = jax.lax.map(lambda w: sampled_gram(design, w, sample), self.weight)
+        return jax.scipy.linalg.block_diag(*grams)
+
+    def active(self, design: Design) -> tuple[Design, Self]:
+        design, weight = design.active(self.weight)
+        return design, self.replace(weight=weight)
+
+
+class Softmax(Curvature):
+    """weight·(diag(p) − p·pᵀ) for each row's class probabilities p."""
+
+    probability: Array
+
+    @classmethod
+    def of(cls, curvature: Array, weight: Array) -> "Softmax":
+        return cls(weight, curvature)
+
+    def times(self, move: Array) -> Array:
+        return _softmax_times(self.weight, self.probability, move)
+
+    def diagonal(self) -> Array:
+        p = self.probability
+        return self.weight * p * (1 - p + np.finfo(p.dtype).eps)
+
+    def gram(self, design: Design, sample: int | None = None) -> Array:
+        # The Hessian is a graph Laplacian over the classes, with one weighted Gram
+        # matrix on each edge: half the work of the direct form, and no cancellation.
+        xp = design.namespace()
+        p, k, width = self.probability, len(self.probability), design.width
+        pairs = np.array(list(itertools.combinations(range(k), 2)))
+        edges = stack_map(
+            xp,
+            lambda pair: sampled_gram(
+                design, self.weight * p[pair[0]] * p[pair[1]], sample
+            ),
+            pairs,
+        )
+        edge_of = np.zeros((k, k), int)
+        edge_of[*pairs.T] = edge_of[*pairs.T[::-1]] = np.arange(1, len(pairs) + 1)
+        blocks = xp.concatenate([0 * edges[:1], -edges])[edge_of]
+        own = np.eye(k, dtype=edges.dtype)[:, :, None, None]
+        blocks = blocks - own * blocks.sum(axis=1, keepdims=True)
+        return blocks.transpose(0, 2, 1, 3).reshape(k * width, k * width)
+
+    def active(self, design: Design) -> tuple[Design, Self]:
+        return design, self
+
+
+def curvature_type(loss: Loss) -> type[Curvature]:
+    return Softmax if isinstance(loss, Multinomial) else Curvature
+
+
+def total(a: Array, b: Array) -> Array:
+    """The inner product of two row-sized arrays, as a scalar for the solver."""
+    return fetch(_total(a, b))
+
+
+@kernel
+def _total(a: Array, b: Array) -> Array:
+    return a @ b if a.ndim == 1 else namespace(a).vecdot(a, b).sum()
+
+
+@kernel
+def _times(weight: Array, move: Array) -> Array:
+    return weight * move
+
+
+@kernel
+def _softmax_times(weight: Array, p: Array, move: Array) -> Array:
+    pulled = p * move
+    return (pulled - p * pulled.sum(axis=0)) * weight

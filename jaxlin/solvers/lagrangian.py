@@ -1,0 +1,126 @@
+"""Piecewise-linear losses, solved exactly by the augmented Lagrangian method.
+
+Each kink is rounded off over some width and shifted by that row's multiplier. Newton's
+method solves the rounded problem, whose slopes are the next multipliers. At their fixed
+point the rounding has no effect, so the answer is that of the true loss.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.backend import Array, clip, fetch, kernel, namespace, pick, static
+from jaxlin.losses import Derivatives, Loss, PiecewiseLinear
+from jaxlin.solvers.base import Solver, State, Step, first_state, iterate, resolution
+from jaxlin.solvers.hessian import Form
+from jaxlin.solvers.linalg import ratio
+from jaxlin.solvers.newton import NewtonSteps
+from jaxlin.solvers.problem import Problem
+
+_NEWTON_STEPS = 50
+
+
+class Rounded(Loss):
+    """Kinks rounded over `width`. Its targets are their (at, left, right)."""
+
+    width: Array
+
+    def slopes(self, z: Array, kinks: Array) -> tuple[Array, Array]:
+        """Each term's slope, and whether the row lies on its rounded part."""
+        at, left, right = kinks
+        free = (z - at) / self.width
+        slope = clip(free, left, right)
+        return slope, slope == free
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        slope, inside = self.slopes(z, y)
+        value = slope * (z - y[0] - 0.5 * self.width * slope)
+        curvature = inside.sum(axis=0, dtype=z.dtype) / self.width
+        return value.sum(axis=0), slope.sum(axis=0), curvature
+
+
+class Multipliers(NamedTuple):
+    slope: Array  # (terms, rows): a subgradient of each term of each row's loss
+    on_kink: Array
+    width: Array
+
+
+@kernel
+def stack_kinks(y: Array, loss: PiecewiseLinear) -> tuple[Array, ...]:
+    xp = namespace(y)
+    return tuple(
+        xp.stack([xp.broadcast_to(xp.asarray(a, y.dtype), y.shape) for a in part])
+        for part in zip(*loss.kinks(y), strict=True)
+    )
+
+
+@kernel
+def _shifted(slope: Array, kinks: Array, width: Array) -> Array:
+    return kinks[0] - width.astype(slope.dtype) * slope, *kinks[1:]
+
+
+@kernel
+def _update(
+    z: Array, weight: Array, kinks: Array, shifted: Array, loss: Rounded
+) -> tuple[Array, ...]:
+    """New multipliers; and the loss, the duality gap and the size of the predictions."""
+    xp = namespace(z)
+    at, left, right = kinks
+    slope, inside = loss.slopes(z, shifted)
+    away = z - at
+    side = xp.where(away > 0, right, left)
+    beyond_rounding = xp.maximum(
+        abs(away) - 8 * np.finfo(z.dtype).eps * (abs(z) + abs(at)), 0
+    )
+    gap = abs(side - slope) * beyond_rounding
+    sums = xp.stack([(side * away).sum(axis=0), gap.sum(axis=0), abs(z)]) @ weight
+    return slope.astype(z.dtype), inside, sums
+
+
+class AugmentedLagrangian(Solver):
+    """For the hinge, perceptron, epsilon-insensitive and quantile losses."""
+
+    max_iter: Array = 200
+    form: Form | None = static(None)
+
+    def check(self, problem: Problem) -> None:
+        self.require(
+            isinstance(problem.loss, PiecewiseLinear), "a piecewise-linear loss"
+        )
+
+    def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
+        xp, eps = namespace(theta), problem.design.eps
+        kinks = stack_kinks(problem.y, problem.loss)
+        newton = NewtonSteps(problem, self.form)
+        aim = self.tol * (1.0 if newton.form == "operator" else 1e-2)
+        loss = problem.evaluate(problem.predict(theta)).value.astype(theta.dtype)
+        floor = eps**0.5 * loss
+
+        def step(state: State) -> State:
+            slope, _, width = state.work
+            shifted = _shifted(slope, kinks, width)
+            rounded = problem.replace(loss=Rounded(width), y=shifted)
+            tol = clip(state.optimality**2, self.tol, 0.3)
+            first = newton.start(rounded, state.theta, tol)
+            inner = iterate(*first, tol, _NEWTON_STEPS, eps)
+            z = inner.work.trial.z
+            slope, on_kink, sums = _update(
+                z, problem.weight, kinks, shifted, rounded.loss
+            )
+            loss, gap, size = fetch(sums)
+            value = loss + problem.penalty(inner.theta) + floor
+            optimality = xp.sqrt(ratio(gap, value)) + inner.optimality
+            stuck = (optimality <= resolution(eps)) & (
+                optimality > 0.7 * state.optimality
+            )
+            # Narrower kinks converge faster, until rounding in z swamps the slopes.
+            narrower = xp.maximum(0.2 * width, xp.minimum(width, eps**0.6 * size))
+            width = pick(inner.converged, narrower, width)
+            done = ((optimality <= aim) | stuck) & (tol <= self.tol)
+            return State(
+                inner.theta, optimality, done, Multipliers(slope, on_kink, width)
+            )
+
+        zeros = 0 * kinks[0]
+        width = pick(loss > 0, loss, loss + 1)
+        return step, first_state(theta, Multipliers(zeros, zeros > 0, width))

@@ -1,0 +1,128 @@
+"""Positive semi-definite systems: Cholesky and conjugate gradients."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.linalg import lapack
+
+from jaxlin.backend import Array, inner, loop, namespace
+
+LinearMap = Callable[[Array], Array]
+
+_RETRIES = 5
+
+
+def _attempt(matrix: Array, diagonal: Array) -> tuple[Array, Array]:
+    """Factor `matrix` with its diagonal replaced; also say whether that failed."""
+    if namespace(matrix, diagonal) is np:
+        work = np.array(matrix, diagonal.dtype)
+        work.flat[:: len(work) + 1] = diagonal
+        work = work if np.isfortran(work) else work.T
+        potrf = lapack.dpotrf if work.dtype == np.float64 else lapack.spotrf
+        factor, failed = potrf(work, lower=True, clean=False, overwrite_a=True)
+        return factor, failed != 0
+    work = jnp.where(np.eye(len(matrix), dtype=bool), diagonal, matrix)
+    factor = jax.lax.linalg.cholesky(work, symmetrize_input=False)
+    return factor, jnp.isnan(factor[-1, -1]) & jnp.isfinite(diagonal.sum())
+
+
+def cholesky(matrix: Array, ridge: Array, jitter: float) -> Array:
+    """A lower factor of `matrix + diag(ridge)`, its diagonal raised by `jitter` of itself.
+
+    Rounding can leave a singular matrix indefinite, so the jitter grows until the
+    factorisation succeeds. Only the lower triangle of the result means anything.
+    """
+    xp = namespace(matrix, ridge)
+    diagonal = matrix.diagonal() + ridge
+    diagonal = diagonal + (diagonal == 0)
+
+    def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        tries = state[2]
+        lift = (1 + jitter * 30**tries) * diagonal
+        return *_attempt(matrix, lift.astype(diagonal.dtype)), tries + 1
+
+    first = matrix.astype(diagonal.dtype, copy=False), True, 0
+    return loop(xp, lambda s: s[1] & (s[2] <= _RETRIES), attempt, first)[0]
+
+
+def cho_solve(factor: Array, rhs: Array) -> Array:
+    """Solve for each vector along the last axis of `rhs`."""
+    if namespace(factor, rhs) is np:
+        potrs = lapack.dpotrs if factor.dtype == np.float64 else lapack.spotrs
+        return potrs(factor, rhs.T, lower=True)[0].T
+    return jax.scipy.linalg.cho_solve((factor, True), rhs.T).T
+
+
+def solve_on(
+    free: Array, matrix: Array, ridge: Array, rhs: Array, jitter: float
+) -> Array:
+    """Solve on the `free` coordinates and return zero on the others."""
+    xp = namespace(free, matrix, rhs)
+    if rhs.ndim > 1:
+        lanes = xp.broadcast_arrays(free, ridge, rhs)
+        if xp is jnp:
+            return jax.vmap(solve_on, (0, None, 0, 0, None))(
+                lanes[0], matrix, *lanes[1:], jitter
+            )
+        return np.stack(
+            [solve_on(f, matrix, r, b, jitter) for f, r, b in zip(*lanes, strict=True)]
+        )
+    if xp is jnp:
+        masked = jnp.where(free & free[:, None], matrix, 0)
+        return cho_solve(cholesky(masked, ridge, jitter), jnp.where(free, rhs, 0))
+    index = free.nonzero()[0]
+    solution = np.zeros(len(rhs))
+    if len(index):
+        part = matrix.take(index, 0).take(index, 1)
+        solution[index] = cho_solve(cholesky(part, ridge[index], jitter), rhs[index])
+    return solution
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """top / bottom, or zero where bottom is not positive."""
+    return (bottom > 0) * top / (abs(bottom) + (bottom == 0))
+
+
+class _Krylov(NamedTuple):
+    x: Array
+    residual: Array
+    direction: Array
+    size: Array  # the residual's squared norm in the preconditioner's metric
+    steps: Array
+
+
+def conjugate_gradients(
+    matvec: LinearMap,
+    precondition: LinearMap,
+    rhs: Array,
+    tol: Array,
+    max_iter: int,
+    floor: Array = 0.0,
+) -> tuple[Array, Array]:
+    """Shrink the residual by `tol`, or its squared size to `floor`.
+
+    Returns the solution and whether that was achieved.
+    """
+    xp = namespace(rhs)
+    direction = precondition(rhs)
+    size = inner(rhs, direction)
+    goal = xp.maximum(tol * tol * size, floor)
+
+    def step(s: _Krylov) -> _Krylov:
+        image = matvec(s.direction)
+        length = ratio(s.size, inner(s.direction, image))
+        residual = s.residual - length * image
+        smoothed = precondition(residual)
+        size = inner(residual, smoothed) * (length > 0)
+        direction = smoothed + ratio(size, s.size) * s.direction
+        x = s.x + length * s.direction
+        return _Krylov(x, residual, direction, size, s.steps + 1)
+
+    def going(s: _Krylov) -> Array:
+        return (s.steps < max_iter) & ((s.size > goal) | (s.steps == 0)).any()
+
+    end = loop(xp, going, step, _Krylov(0 * rhs, rhs, direction, size, 0))
+    return end.x, (end.size <= goal).all()

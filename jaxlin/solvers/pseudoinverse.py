@@ -1,0 +1,53 @@
+"""Rank and minimum-norm solutions that do not depend on the columns' units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.backend import Array, namespace
+
+
+class Pseudoinverse(NamedTuple):
+    """For a matrix A: `root @ root.T` inverts AᵀA on the directions that A resolves."""
+
+    root: Array
+    rank: Array
+    condition: Array  # of A with unit columns, on those directions
+
+    def solve_normal(self, rhs: Array) -> Array:
+        return (rhs @ self.root) @ self.root.T
+
+
+def pseudoinverse(
+    A: Array, eps: float, free_last: bool = False, magnitude: Array = None
+) -> Pseudoinverse:
+    """Factor an A that has at least as many rows as columns.
+
+    Its solutions have the least norm, not counting the last coordinate if `free_last`.
+    `magnitude` holds the norms of the columns before centring, to which their rounding
+    errors are proportional.
+    """
+    xp = namespace(A)
+    width = A.shape[1]
+    norm = xp.sqrt((A * A).sum(axis=0))
+    scale = norm + (norm == 0)
+    _, singular, vt = xp.linalg.svd(A / scale, full_matrices=False)
+    noise = eps * (4 + width**0.5) * (1 + singular[0])
+    if magnitude is not None:
+        noise = noise + 2 * eps * xp.sqrt(vt**2 @ (magnitude * (norm > 0) / scale) ** 2)
+    keep = singular > noise
+    smallest = xp.where(keep, singular, np.inf).min()
+    root = vt.T * (keep / xp.where(keep, singular, 1)) / scale[:, None]
+    if xp is not np or not keep.all():
+        null = vt[~keep].T if xp is np else (vt * ~keep[:, None])[::-1].T
+        # A column outside every dependency still has rounding noise in the null
+        # vectors, which would dominate them in the raw units of a small column.
+        blur = xp.minimum(10 * xp.where(keep, 0, noise).max() / smallest, eps**0.5)
+        involved = (null * null).sum(axis=1, keepdims=True) > blur**2
+        null = involved * null / scale[:, None]
+        counted = xp.arange(width)[:, None] < width - free_last
+        q, r = xp.linalg.qr(counted * null)
+        idle = xp.diag(r) == 0
+        along = xp.linalg.solve(r + xp.diag(idle), (q * ~idle).T @ (counted * root))
+        root = root - null @ along
+    return Pseudoinverse(root, keep.sum(), singular[0] / smallest)
