@@ -60,7 +60,7 @@ class Dense(Frozen):
 
     def columns(self, index: Array) -> Self:
         shift = None if self.shift is None else self.shift[index]
-        return self.replace(values=self.values[:, index], shift=shift)
+        return self.replace(values=_columns(self.values, index), shift=shift)
 
 
 _ONES = np.ones((1, 0), "float32"), np.ones((1, 1), "float32")
@@ -68,6 +68,21 @@ _ONES = np.ones((1, 0), "float32"), np.ones((1, 1), "float32")
 
 def _read(values: Array, shift: Array) -> Array:
     return values if shift is None else values.astype(shift.dtype) - shift
+
+
+def _fuses(values: Array, shift: Array, vector: Array) -> bool:
+    """Whether to multiply and sum: XLA would write `values − shift` out for a product."""
+    return shift is not None and vector.ndim == 1 and namespace(values) is not np
+
+
+def _over_rows(values: Array, shift: Array, r: Array) -> Array:
+    r = r.astype(values.dtype, copy=False)
+    return (values * r[:, None]).sum(axis=0) if _fuses(values, shift, r) else r @ values
+
+
+@kernel
+def _columns(values: Array, index: Array) -> Array:
+    return values[:, index]
 
 
 @kernel
@@ -80,27 +95,29 @@ def _column_means(values: Array, shift: Array, weight: Array) -> Array:
         first = values[weight.argmax()]
     else:
         chosen = xp.arange(len(weight)) == weight.argmax()
-        first = xp.where(chosen[:, None], values, 0).sum(axis=0)
-    return first + (weight / weight.sum()).astype(values.dtype) @ (values - first)
+        first = _over_rows(values, shift, chosen)
+    return first + _over_rows(values - first, shift, weight / weight.sum())
 
 
 @kernel
 def _dot(values: Array, shift: Array, w: Array) -> Array:
     values = _read(values, shift)
     w = w.astype(values.dtype, copy=False)
+    if _fuses(values, shift, w):
+        return (values * w).sum(axis=1)
     return values @ w if w.ndim == 1 else w @ values.T
 
 
 @kernel
 def _tdot(values: Array, shift: Array, r: Array) -> Array:
     values = _read(values, shift)
-    return r.astype(values.dtype, copy=False) @ values
+    return _over_rows(values, shift, r)
 
 
 @kernel
 def _squares(values: Array, shift: Array, weight: Array) -> Array:
     values = _read(values, shift)
-    return weight.astype(values.dtype, copy=False) @ (values * values)
+    return _over_rows(values * values, shift, weight)
 
 
 @kernel
@@ -115,7 +132,11 @@ def _gram(
         border.append(extra.T)
     if xp is not np:
         block = xp.concatenate([_read(values, shift), *border], axis=1, dtype=dtype)
-        return (block * xp.reshape(weight, (-1, 1)).astype(dtype)).T @ block
+        if shift is None:
+            return (block * xp.reshape(weight, (-1, 1)).astype(dtype)).T @ block
+        # Scaling both sides alike takes one temporary as large as X, rather than two.
+        block = block * xp.sqrt(xp.reshape(weight, (-1, 1))).astype(dtype)
+        return block.T @ block
     # One buffer, multiplied by its own transpose, gets BLAS's symmetric routine.
     width = p + sum(part.shape[1] for part in border)
     block = np.empty((n, width), dtype, "F" if np.isfortran(values) else "C")
