@@ -22,12 +22,21 @@ def as_floats(values: Any, name: str) -> Array:
         if jnp.iscomplexobj(values):
             raise ValueError(f"{name} must be real, but it is complex.")
         least = jnp.float32 if jnp.issubdtype(values.dtype, jnp.floating) else float
-        return values.astype(jnp.result_type(values.dtype, least))
+        dtype = jax.dtypes.canonicalize_dtype(values.dtype)
+        return _on_mesh(values.astype(jnp.result_type(dtype, least)))
     values = np.asarray(values)
     if values.dtype.kind not in "biufO":
         raise ValueError(f"{name} must hold real numbers, not {values.dtype}.")
     narrow = values.dtype.kind == "f" and values.itemsize <= 4
     return values.astype(np.float32 if narrow else np.float64, copy=False)
+
+
+def _on_mesh(values: Array) -> Array:
+    """Under `jax.set_mesh`, JAX 0.10 needs this to give a cotangent the right mesh."""
+    unplaced = is_traced(values) and jax.typeof(values).sharding.mesh.empty
+    if unplaced and jax.sharding.get_abstract_mesh().explicit_axes:
+        return jax.sharding.reshard(values, jax.sharding.PartitionSpec())
+    return values
 
 
 def refuse_lossy_float32(values: Any, name: str) -> None:

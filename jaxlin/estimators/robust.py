@@ -3,8 +3,6 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
-import numpy as np
-
 from jaxlin import losses
 from jaxlin.estimators.base import Penalised, Training
 from jaxlin.estimators.parameters import (
@@ -17,7 +15,6 @@ from jaxlin.estimators.parameters import (
 )
 from jaxlin.estimators.regressor import Regressor
 from jaxlin.runtime.data import Data
-from jaxlin.runtime.devices import to_host
 from jaxlin.runtime.task import Fit, Task
 
 
@@ -54,7 +51,7 @@ class HuberRegressor(Regressor, Penalised):
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
         scale, outliers = fits[0].extra
-        self.scale_, self.outliers_ = float(scale), np.asarray(to_host(outliers))
+        self.scale_, self.outliers_ = float(scale), training.data.unpadded(outliers)
 
 
 @estimator

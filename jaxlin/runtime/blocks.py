@@ -3,6 +3,8 @@
 It may have any numeric type and memory order, or be a `numpy.memmap`; it is never copied.
 """
 
+import mmap
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -10,28 +12,31 @@ import numpy as np
 
 from jaxlin.backend import Array, Frozen, fetch, static
 from jaxlin.design import Dense, Matrix
+from jaxlin.runtime.devices import full_precision
 from jaxlin.runtime.threads import add_up, for_each
 from jaxlin.solvers.curvature import draw_rows
 
 SMALL = 2**18  # entries: up to this, threads and blocks cost more than they save
 _CACHED = 2**16  # entries in a block that is written and then read again
 _STREAMED = 2**24  # entries in a block that is read once
+_LOADABLE = 2**23  # entries: a mapped file up to this size may be copied like any array
 _MILD = 100  # a mean within this many deviations of zero cancels few digits
 
 
 class Blocks(Frozen):
-    """`values[index] − shift`. Each block is a `Dense`, on `device` if there is one."""
+    """`values[index][:, chosen] − shift`. Each block is a `Dense`, maybe on `device`."""
 
     values: Array
     shift: Array
     index: Array = None
     mild: bool = static(True)  # products may correct for the shift afterwards
     device: Any = static(None)
+    chosen: Array = None
 
     @property
     def shape(self) -> tuple[int, int]:
         rows = self.values if self.index is None else self.index
-        return len(rows), self.values.shape[1]
+        return len(rows), len(self.shift)
 
     @property
     def dtype(self) -> Any:
@@ -41,14 +46,27 @@ class Blocks(Frozen):
     def entries(self) -> int:
         return self.shape[0] * self.shape[1]
 
-    def raw(self, span: Any) -> Array:
-        return self.values[span if self.index is None else self.index[span]]
+    @property
+    def streamed(self) -> bool:
+        """Whether the values are a mapped file that memory may be too small for."""
+        owner = self.values
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        return isinstance(owner, mmap.mmap) and self.values.size > _LOADABLE
 
-    def _block(self, span: slice) -> Dense:
+    def raw(self, span: Any) -> Array:
+        rows = span if self.index is None else self.index[span]
+        if self.chosen is None:
+            return self.values[rows]
+        return self.values[rows if isinstance(rows, slice) else rows[:, None], self.chosen]
+
+    def _on_block(self, span: slice, product: Callable[[Dense], Array]) -> Array:
         raw = self.raw(span)
-        return Dense(
-            raw if self.device is None else jax.device_put(raw, self.device), self.shift
-        )
+        # A short block stays on the host, since each new height would compile.
+        if self.device is None or len(raw) < _STREAMED // raw.shape[1]:
+            return product(Dense(raw, self.shift))
+        with full_precision():  # a worker thread does not inherit JAX's settings
+            return fetch(product(Dense(jax.device_put(raw, self.device), self.shift)))
 
     def _height(self, entries: int, least: int = 8) -> int:
         if self.device is not None:
@@ -61,6 +79,7 @@ class Blocks(Frozen):
     def _direct(self) -> bool:
         """Whether BLAS can read the values as they are."""
         values, plain = self.values, self.index is None and self.device is None
+        plain = plain and self.chosen is None
         unit_stride = values.itemsize in values.strides and min(values.strides) > 0
         return self.mild and plain and values.dtype == self.dtype and unit_stride
 
@@ -86,19 +105,21 @@ class Blocks(Frozen):
             if direct:
                 np.subtract(Dense(self.values[span]).dot(w), level, out=z[..., span])
             else:
-                z[..., span] = fetch(self._block(span).dot(w))
+                z[..., span] = self._on_block(span, lambda block: block.dot(w))
 
         height = self._height(_STREAMED if direct else _CACHED)
-        for_each(
-            fill, self.shape[0], min(height, _CACHED * 2 * w.shape[-1] // w.size + 8)
-        )
+        if self.device is None:
+            height = min(height, _CACHED * 2 * w.shape[-1] // w.size + 8)
+        for_each(fill, self.shape[0], height)
         return z
 
     def tdot(self, r: Array) -> Array:
         n = self.shape[0]
         if not self._direct:
             return add_up(
-                lambda s: self._block(s).tdot(r[..., s]), n, self._height(_CACHED)
+                lambda s: self._on_block(s, lambda block: block.tdot(r[..., s])),
+                n,
+                self._height(_CACHED),
             )
         height = self._height(_STREAMED if self.dtype == np.float64 else SMALL)
         sums = add_up(lambda s: Dense(self.values[s]).tdot(r[..., s]), n, height)
@@ -106,7 +127,7 @@ class Blocks(Frozen):
 
     def squares(self, weight: Array) -> Array:
         return add_up(
-            lambda span: self._block(span).squares(weight[..., span]),
+            lambda s: self._on_block(s, lambda block: block.squares(weight[..., s])),
             self.shape[0],
             self._height(_CACHED, 4),
         )
@@ -114,9 +135,8 @@ class Blocks(Frozen):
     def gram(self, weight: Array, ones: bool, extra: Array = None) -> Array:
         def term(span: slice) -> Array:
             share = weight if weight.ndim == 0 else weight[span]
-            return self._block(span).gram(
-                share, ones, None if extra is None else extra[:, span]
-            )
+            border = None if extra is None else extra[:, span]
+            return self._on_block(span, lambda block: block.gram(share, ones, border))
 
         return add_up(
             term, self.shape[0], self._height(_CACHED, max(1000, self.shape[1]))
@@ -130,8 +150,11 @@ class Blocks(Frozen):
         return self.replace(index=index)
 
     def columns(self, index: Array) -> Matrix:
-        picked = np.empty((self.shape[0], len(index)), self.dtype)
         shift = self.shift[index]
+        if self.shape[0] * len(index) > min(self.entries // 16, 2**27) and self.streamed:
+            chosen = index if self.chosen is None else self.chosen[index]
+            return self.replace(chosen=chosen, shift=shift)
+        picked = np.empty((self.shape[0], len(index)), self.dtype)
 
         def fill(span: slice) -> None:
             np.subtract(self.raw(span)[:, index], shift, out=picked[span])

@@ -14,7 +14,7 @@ from jaxlin.design import Dense, Design, Matrix, Sparse
 from jaxlin.losses import Loss, Multinomial
 from jaxlin.runtime.blocks import SMALL, Blocks, host_matrix
 from jaxlin.runtime.csr import CSR
-from jaxlin.runtime.devices import accelerator, has_room, like_rows
+from jaxlin.runtime.devices import accelerator, has_room, like_rows, to_host
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.regulariser import Regulariser
 
@@ -62,12 +62,21 @@ class Data:
     centre: bool = True  # False where a penalty on the intercept forbids it
     #: Results that other modules keep for later fits to the same matrix.
     memo: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    real: Array = None  # if `shard_rows` added padding, a host mask of the other rows
 
     def __post_init__(self) -> None:
         self.known: dict[str, Array] = {}
         if self.on_device:
             rows = self.y, self.weight, self.offset
             self.y, self.weight, self.offset = like_rows(self.matrix.values, rows)  # type: ignore[attr-defined]
+        elif namespace(self.y, self.weight, self.offset) is not np:
+            rows = self.y, self.weight, self.offset
+            self.y, self.weight, self.offset = map(to_host, rows)
+
+    def unpadded(self, values: Array) -> Array:
+        """`values` on the host, without the padding along their last axis."""
+        values = to_host(values)
+        return values if values is None or self.real is None else values[..., self.real]
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -75,6 +84,10 @@ class Data:
     @property
     def on_device(self) -> bool:
         return isinstance(self.matrix, Dense) and on_device(self.matrix.values)
+
+    @property
+    def streamed(self) -> bool:
+        return isinstance(self.matrix, Blocks) and self.matrix.streamed
 
     @functools.cached_property
     def total(self) -> float:
@@ -157,9 +170,11 @@ class Data:
     def norms(self) -> Array:
         """The unweighted L2 norms of the columns about their weighted means."""
         matrix, ones = self.design.matrix, namespace(self.y).ones_like(self.y[0])
+        ones = ones if self.real is None else ones * self.real
+        count = len(ones) if self.real is None else np.count_nonzero(self.real)
         mean = matrix.tdot(self.shares)
         squares = matrix.squares(ones) - mean * (
-            2 * matrix.tdot(ones) - len(ones) * mean
+            2 * matrix.tdot(ones) - count * mean
         )
         return np.sqrt(np.maximum(squares, 0))
 

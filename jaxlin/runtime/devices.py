@@ -1,6 +1,7 @@
 """Where data lives: on the host, on one accelerator, or sharded by rows."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,11 +12,20 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlin.backend import Array, on_device
 
+_HOST = 1  # DLPack's code for ordinary memory
+
+
+def without_mesh() -> contextlib.AbstractContextManager[Any]:
+    """Leave the caller's `jax.set_mesh`, whose axis types may differ from `adopt`'s."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return contextlib.nullcontext()
+    return jax.set_mesh(None)
+
 
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
     """64-bit mode, and float32 products that are not TF32, in this thread only."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"), without_mesh():
         yield
 
 
@@ -27,9 +37,9 @@ def accelerator() -> Any:
 
 
 def has_room(device: Any, size: int) -> bool:
-    """Whether `size` bytes fit, with the two temporaries of a weighted Gram product."""
-    stats = device.memory_stats()
-    return 3 * size < stats["bytes_limit"] - stats["bytes_in_use"]
+    """Whether `size` bytes fit, beside the two temporaries that a pass may take."""
+    stats = device.memory_stats() or {}
+    return 3 * size < stats.get("bytes_limit", np.inf) - stats.get("bytes_in_use", 0)
 
 
 def is_device_array(X: Any) -> bool:
@@ -41,11 +51,10 @@ def adopt(X: Any) -> Array:
     """A view of a device array: as NumPy if it is in plain host memory, else as JAX."""
     if not isinstance(X, jax.Array):
         X = X.detach() if hasattr(X, "detach") else X
-        return (
-            np.from_dlpack(X)
-            if X.__dlpack_device__()[0] == 1
-            else jax.dlpack.from_dlpack(X)
-        )
+        if X.__dlpack_device__()[0] == _HOST and "bfloat16" not in str(X.dtype):
+            return np.from_dlpack(X)
+        with jax.enable_x64(True):  # or float64 would be cut to float32
+            return jax.dlpack.from_dlpack(X.contiguous() if hasattr(X, "stride") else X)
     sharding = X.sharding
     if isinstance(sharding, NamedSharding):
         # With automatic axes, the compiler places the sums over rows by itself.
@@ -56,13 +65,31 @@ def adopt(X: Any) -> Array:
     return np.asarray(X) if X.device.platform == "cpu" else X  # type: ignore[union-attr]
 
 
+def hand_back(answer: Array, X: Any, axis: int = 0) -> Any:
+    """`answer`, whose `axis` runs along the rows of X, as the kind of array that X is."""
+    if not is_device_array(X) or answer.dtype.kind not in "fiub":
+        return answer  # words cannot live on a device
+    if not isinstance(X, jax.Array):
+        return sys.modules[type(X).__module__.partition(".")[0]].from_dlpack(answer)
+    return jax.device_put(answer, _along_rows(X, axis))
+
+
+def _along_rows(X: Array, axis: int) -> Any:
+    """The sharding that puts an array's `axis` beside the rows of X."""
+    if not isinstance(X.sharding, NamedSharding):
+        return X.sharding
+    spec = PartitionSpec(*[None] * axis, *X.sharding.spec[:1])
+    return NamedSharding(X.sharding.mesh, spec)
+
+
 def to_host(values: Any) -> Any:
     """A row-sized vector on the host, whole even if other processes hold parts of it."""
     if not is_device_array(values):
         return values
     values = adopt(values)
     if on_device(values) and not values.is_fully_addressable:
-        return multihost_utils.process_allgather(values, tiled=True)
+        with full_precision():
+            return multihost_utils.process_allgather(values, tiled=True)
     return jax.device_get(values)
 
 
@@ -70,10 +97,7 @@ def like_rows(X: Array, arrays: Any) -> Any:
     """Place arrays whose last axis runs along the rows of X beside those rows."""
 
     def place(array: Array) -> Array:
-        sharding = X.sharding
-        if isinstance(sharding, NamedSharding):
-            spec = PartitionSpec(*[None] * (array.ndim - 1), *sharding.spec[:1])
-            sharding = NamedSharding(sharding.mesh, spec)
+        sharding = _along_rows(X, array.ndim - 1)
         if on_device(array):
             return jax.device_put(array, sharding)
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)

@@ -69,6 +69,8 @@ def uses_moments(data: Data, task: Task) -> bool:
         return False
     if p <= 200:
         return True
+    if p > n and data.streamed:  # the Gram matrix would be larger than the file
+        return False
     if isinstance(data.matrix, Sparse):
         return (smooth and p <= 2000) or (
             cheaper_form(data.design) == "matrix" and p < n

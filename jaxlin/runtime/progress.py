@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,7 +28,13 @@ def progress(
     from tqdm.auto import tqdm  # slow to import, and rarely needed
 
     with tqdm(desc=label, total=total, unit=unit, unit_scale=counts_rows) as bar:
-        token = rows_read.set(bar.update if counts_rows else rows_read.get())
+        lock = threading.Lock()
+
+        def count(rows: int) -> None:
+            with lock:  # several threads read at once
+                bar.update(rows)
+
+        token = rows_read.set(count if counts_rows else rows_read.get())
         try:
             yield bar.update
         finally:

@@ -76,8 +76,7 @@ class Softmax(Curvature):
         return _softmax_times(self.weight, self.probability, move)
 
     def diagonal(self) -> Array:
-        p = self.probability
-        return self.weight * p * (1 - p + np.finfo(p.dtype).eps)
+        return _softmax_diagonal(self.weight, self.probability)
 
     def gram(self, design: Design, sample: int | None = None) -> Array:
         # The Hessian is a graph Laplacian over the classes, with one weighted Gram
@@ -87,9 +86,7 @@ class Softmax(Curvature):
         pairs = np.array(list(itertools.combinations(range(k), 2)))
         edges = stack_map(
             xp,
-            lambda pair: sampled_gram(
-                design, self.weight * p[pair[0]] * p[pair[1]], sample
-            ),
+            lambda pair: sampled_gram(design, _edge(self.weight, p, pair), sample),
             pairs,
         )
         edge_of = np.zeros((k, k), int)
@@ -120,6 +117,16 @@ def _total(a: Array, b: Array) -> Array:
 @kernel
 def _times(weight: Array, move: Array) -> Array:
     return weight * move
+
+
+@kernel
+def _softmax_diagonal(weight: Array, p: Array) -> Array:
+    return weight * p * (1 - p + np.finfo(p.dtype).eps)
+
+
+@kernel
+def _edge(weight: Array, p: Array, pair: Array) -> Array:
+    return weight * p[pair[0]] * p[pair[1]]
 
 
 @kernel

@@ -10,7 +10,17 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, branch, clip, inner, loop, namespace
+from jaxlin.backend import (
+    Array,
+    Frozen,
+    branch,
+    clip,
+    fetch,
+    inner,
+    kernel,
+    loop,
+    namespace,
+)
 from jaxlin.design import Design
 from jaxlin.solvers.base import Result, Solver, State, Step, iterate
 from jaxlin.solvers.curvature import Curvature
@@ -19,6 +29,7 @@ from jaxlin.solvers.problem import Problem, advance
 from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
 
 _TRIALS = 5  # step lengths tried between a full step and the first kink
+_inner = kernel(inner)
 
 
 class Quadratic(Frozen):
@@ -57,7 +68,7 @@ def squared_error(problem: Problem, theta: Array, wrt: Design) -> tuple[Array, A
     """The squared loss at each θ, and its gradient in the unknowns of `wrt`."""
     error = advance(problem.predict(theta), -1.0, problem.y)
     pull = Curvature(problem.weight).times(error)
-    value = namespace(theta).asarray(0.5 * inner(pull, error), theta.dtype)
+    value = namespace(theta).asarray(0.5 * fetch(_inner(pull, error)), theta.dtype)
     return value, wrt.tdot(pull)
 
 

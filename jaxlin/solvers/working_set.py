@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, namespace, static
+from jaxlin.backend import Array, fetch, namespace, on_device, static
 from jaxlin.design import Design, Sparse
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.solvers.base import Solver, State, Step, resolution, run
@@ -45,7 +45,7 @@ class WorkingSet(Solver):
     def check(self, problem: Problem) -> None:
         self.require(applies(problem), "a smooth loss, an L1 term and a dense X")
 
-    def _choose(self, survey: _Survey, n_rows: int) -> Array:
+    def _choose(self, survey: _Survey, n_rows: int, compiled: bool) -> Array:
         priority, used, _ = survey
         xp = namespace(priority)
         if xp is not np:
@@ -56,6 +56,8 @@ class WorkingSet(Solver):
         wanted = np.count_nonzero(priority[~used] > 0)
         # A few near misses are cheap now, and often save a round.
         size = count + min(2 * wanted + 20 + count // 8, max(_FIRST_SIZE, count))
+        if compiled:  # each size costs a compilation, so there are few
+            size = max(128, 1 << int(size - 1).bit_length())
         size = min(size, len(used))
         return np.sort(
             np.argpartition(np.where(used, -np.inf, -priority), size - 1)[:size]
@@ -80,7 +82,7 @@ class WorkingSet(Solver):
             else:
                 local = part.evaluate(part.predict(inside))
                 value, gradient = local.value, design.tdot(local.slope)
-                diagonal = spread * (local.curvature.diagonal().sum() + eps)
+                diagonal = spread * (fetch(local.curvature.diagonal().sum()) + eps)
             diagonal = diagonal + penalty.l2
             violation = penalty.violation(theta, gradient)
             sizes = violation_size(
@@ -105,7 +107,8 @@ class WorkingSet(Solver):
             return part, index
 
         def step(state: State) -> State:
-            part, index = restrict(self._choose(state.work, design.n_rows), state.theta)
+            columns = self._choose(state.work, design.n_rows, on_device(problem.y))
+            part, index = restrict(columns, state.theta)
             inner = run(solver, part, state.theta[..., index])
             if xp is np:
                 theta = state.theta.copy()
