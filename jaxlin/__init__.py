@@ -1,18 +1,22 @@
 """Linear models on JAX: scikit-learn's estimators, and fits that JAX can transform."""
 
-from jaxlin import design, linear_model, losses, penalties, solvers, svm
+from jaxlin import design, linear_model, losses, penalties, plot, solvers, svm
 from jaxlin.core.lstsq import lstsq
 from jaxlin.core.solution import Solution
 from jaxlin.core.solve import objective, path, solve
 from jaxlin.estimators.incremental import Incremental
+from jaxlin.estimators.inference import summary
 from jaxlin.estimators.sweep import Sweep, sweep
+from jaxlin.estimators.table import Summary
 from jaxlin.linear_model import *  # noqa: F403
+from jaxlin.runtime.sharding import shard_rows
 from jaxlin.svm import *  # noqa: F403
 
 __version__ = "0.1.0"
 __all__ = [
     "Incremental",
     "Solution",
+    "Summary",
     "Sweep",
     "design",
     "losses",
@@ -20,8 +24,11 @@ __all__ = [
     "objective",
     "path",
     "penalties",
+    "plot",
+    "shard_rows",
     "solve",
     "solvers",
+    "summary",
     "sweep",
 ]
 __all__ += linear_model.__all__
