@@ -1,8 +1,6 @@
 """What all estimators share: an all-or-nothing `fit`, the penalty's terms, prediction."""
 
 import contextlib
-import sys
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple, Self
@@ -10,17 +8,24 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from jaxlin.backend import Array, namespace, on_device
+from jaxlin.backend import Array, namespace
 from jaxlin.core.solution import Solution
 from jaxlin.estimators import inputs
 from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
+from jaxlin.estimators.warn import warn_unless_converged
 from jaxlin.runtime.data import Data, refuse_non_finite, store
-from jaxlin.runtime.devices import full_precision, is_device_array
+from jaxlin.runtime.devices import (
+    full_precision,
+    hand_back,
+    is_device_array,
+    to_host,
+    without_mesh,
+)
 from jaxlin.runtime.fit import fit_all, fitting
 from jaxlin.runtime.progress import Tick, progress
+from jaxlin.runtime.sharding import real_rows
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.regulariser import Terms
 
@@ -65,12 +70,16 @@ class LinearModel(BaseEstimator):
         twin.__dict__ = {**self.__dict__, **changes}
         return twin
 
+    def _take_fit(self, model: "LinearModel") -> None:
+        """Take on the fitted attributes of another model."""
+        vars(self).update((k, v) for k, v in vars(model).items() if k.endswith("_"))
+
     @contextlib.contextmanager
     def _drafting(self) -> Iterator[Self]:
         """A checked copy to work on, which replaces this model's state on success."""
         draft = self._copy()
         check_parameters(draft)
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), without_mesh():
             yield draft
         self.__dict__ = draft.__dict__
 
@@ -84,6 +93,7 @@ class LinearModel(BaseEstimator):
         matrix = store(X, dtype, move=True)
         centre = not self._penalises_intercept()
         data = Data(matrix, targets, weight, offset, bool(self.fit_intercept), centre)
+        data.real = real_rows(given)
         return Training(X, y, given, data)
 
     def _read_targets(
@@ -185,9 +195,8 @@ class LinearModel(BaseEstimator):
             )
         self.coef_: Any
         self.intercept_: Any
-        return coef.reshape(
-            len(intercept), -1
-        ) + 0.0, intercept  # adding zero clears -0.0
+        # Adding zero clears -0.0.
+        return coef.reshape(len(intercept), -1) + 0.0, intercept
 
     @property
     def solution_(self) -> Solution:
@@ -211,19 +220,15 @@ class LinearModel(BaseEstimator):
             check_is_fitted(self, "coef_")
         offset = vars(self).get("_scoring_offset") if offset is None else offset
         features = inputs.read_features(self, X, reset=False)
+        if "_scoring_rows" in vars(self):
+            with full_precision():
+                z = to_host(self._linear(features, offset, *self._linear_map()))
+            return finish(z[vars(self)["_scoring_rows"]])
         if type(X) is np.ndarray or not is_device_array(X):
             return finish(self._linear(features, offset, *self._linear_map()))
         with full_precision():
             answer = finish(self._linear(features, offset, *self._linear_map()))
-            if answer.dtype.kind not in "fiub":
-                return answer  # words cannot live on a device
-            if isinstance(X, jax.Array):
-                return (
-                    answer
-                    if on_device(answer)
-                    else jax.device_put(answer, X.devices().pop())
-                )
-            return sys.modules[type(X).__module__.partition(".")[0]].from_dlpack(answer)
+            return hand_back(answer, X)
 
     def _linear(self, X: Any, offset: Any, coef: Array, intercept: Array) -> Array:
         """X·coefᵀ + intercept + offset, with the rows first."""
@@ -262,24 +267,3 @@ class Penalised(LinearModel):
     bounds: Any = None
     tol: float = 1e-4
     max_iter: int | None = 1000
-
-
-def warn_unless_converged(model: LinearModel, fits: list[Fit]) -> None:
-    failed = [fit for fit in fits if not fit.converged]
-    if not failed:
-        return
-    name = type(model).__name__
-    share = f" in {len(failed)} of {len(fits)} fits" if len(fits) > 1 else ""
-    worst = max(failed, key=lambda fit: fit.optimality)
-    if worst.optimality == np.inf:
-        message = (
-            f"{name}: no finite optimum exists{share}. The data are separable, wholly or "
-            "in part, so some coefficients can grow for ever. Add a penalty."
-        )
-    else:
-        message = (
-            f"{name} did not converge{share}: optimality is {worst.optimality:.1e} after "
-            f"{worst.n_iter} iterations. Raise max_iter, strengthen the penalty, or leave "
-            "solver and dtype at their defaults."
-        )
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -1,6 +1,7 @@
 """The fold logic that all cross-validated estimators share."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple, Self
 
@@ -8,10 +9,17 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import (
+    UNUSED,
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+)
 
 from jaxlin.backend import Array
-from jaxlin.estimators.base import LinearModel, Training, warn_unless_converged
+from jaxlin.estimators.base import LinearModel, Training
 from jaxlin.estimators.parameters import estimator
+from jaxlin.estimators.warn import warn, warn_unless_converged
 from jaxlin.runtime.devices import to_host
 from jaxlin.runtime.fit import fit_all, fitting, uses_moments
 from jaxlin.runtime.folds import Folds, as_span
@@ -33,6 +41,8 @@ class CrossValidated(LinearModel):
     cv: Any = None
     rule: str = "best"
 
+    __metadata_request__fit = {"groups": UNUSED}  # the splitter asks for them
+
     def fit(
         self,
         X: Any,
@@ -46,6 +56,14 @@ class CrossValidated(LinearModel):
             training = draft._read(X, y, sample_weight, offset)._replace(groups=groups)
             draft._fit_models(training, [draft], lambda: None)
         return self
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """With metadata routing enabled, `groups` reaches a splitter that needs it."""
+        router = MetadataRouter(owner=self).add_self_request(self)
+        if hasattr(self.cv, "split"):
+            to_split = MethodMapping().add(caller="fit", callee="split")
+            router.add(splitter=self.cv, method_mapping=to_split)
+        return router
 
     def _fit_models(self, training: Training, models: list[Self], tick: Tick) -> None:
         with fitting(training.data):
@@ -69,12 +87,18 @@ class CrossValidated(LinearModel):
 
     def _folds(self, training: Training, model: LinearModel) -> Folds:
         y, data = to_host(training.y), training.data
-        splitter = check_cv(self.cv, y, classifier=is_classifier(self))
-        rows = np.arange(len(y))
+        cv, stratified = self.cv, is_classifier(self)
+        if cv is None and stratified:  # five stratified folds need a class of five rows
+            cv = int(np.clip(np.unique(y, return_counts=True)[1].max(), 2, 5))
+        splitter = check_cv(cv, y, classifier=stratified)
+        X, rows = training.X, np.arange(len(y))
+        if data.real is not None:  # split the user's rows, and leave the padding out
+            rows = rows[data.real]
+            X, y = rows[:, None], y[rows]
         groups = {} if training.groups is None else {"groups": training.groups}
         splits = [
             (_indices(train, rows), _indices(test, rows))
-            for train, test in splitter.split(training.X, y, **groups)
+            for train, test in splitter.split(X, y, **groups)
         ]
         if not splits or not all(len(part) for split in splits for part in split):
             raise ValueError("cv must give at least one split, and no empty fold.")
@@ -91,7 +115,9 @@ class CrossValidated(LinearModel):
         scores, models, every_fit = [], [], []
         total = len(folds.splits) * len(candidates)
         with progress(self.verbose, "cross-validation", total) as tick:
-            for i, data in enumerate(folds.training()):
+            for i, data in enumerate(
+                folds.training(vars(self).get("normalize", False))
+            ):
                 tasks = [task for model in candidates for task in model._tasks(data)]
                 each = len(tasks) // len(candidates)
                 fits = fit_all(data, tasks, tick, each)
@@ -110,9 +136,11 @@ class CrossValidated(LinearModel):
         """The candidate to keep, from scores shaped (folds, candidates)."""
         mean = scores.mean(axis=0)
         if np.isnan(mean).all():
-            raise ValueError(
-                "Every candidate scored NaN. Use larger folds or another scoring."
+            warn(
+                "Every candidate scored NaN, so the first was taken. Use larger folds "
+                "or another scoring."
             )
+            return 0
         best = int(np.nanargmax(mean))
         if self.rule == "best" or len(scores) < 2:
             return best
@@ -122,7 +150,27 @@ class CrossValidated(LinearModel):
     def _adopt(self, training: Training, model: Any) -> None:
         """Fit `model` to all the rows, and take its fitted attributes."""
         model._fit_models(training, [model], lambda: None)
-        vars(self).update((k, v) for k, v in vars(model).items() if k.endswith("_"))
+        self._take_fit(model)
+
+
+def metric_parameters(scorer: Any) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+
+
+def weighting(scorer: Any, weight: Array) -> dict[str, Array]:
+    """The keyword that hands a scorer the rows' weights, if it takes them."""
+    if weight is None:
+        return {}
+    request = getattr(get_routing_for_object(scorer), "score", None)
+    if request is not None and request.requests.get("sample_weight") is False:
+        return {}
+    accepted = metric_parameters(scorer)
+    if "sample_weight" in accepted or any(
+        each.kind is each.VAR_KEYWORD for each in accepted.values()
+    ):
+        return {"sample_weight": weight}
+    warn(f"The scoring {scorer} does not support sample_weight, so it is unweighted.")
+    return {}
 
 
 def _indices(part: Any, rows: Array) -> Array:
@@ -134,9 +182,16 @@ def _score(
     training: Training, test: Array, models: list[Any], scorer: Any
 ) -> list[float]:
     X, offset = training.X, to_host(training.data.offset)
-    X = (X.tocsr() if sparse.issparse(X) else X)[as_span(test)]
+    # Picking rows would gather a sharded X, or load a file. Built-in scorers only
+    # hand X to the model, which can pick from its predictions instead.
+    in_place = training.data.on_device or training.data.streamed
+    if in_place and type(scorer).__module__.startswith(("sklearn.", "jaxlin.")):
+        carried = {"_scoring_offset": None if offset is None else offset.T}
+        carried["_scoring_rows"] = test
+    else:
+        X = (X.tocsr() if sparse.issparse(X) else X)[as_span(test)]
+        carried = {"_scoring_offset": None if offset is None else offset[..., test].T}
     y, weight = to_host(training.y)[test], to_host(training.sample_weight)
-    weighted = {} if weight is None else {"sample_weight": weight[test]}
+    weighted = weighting(scorer, None if weight is None else weight[test])
     # A scorer calls `predict(X)`, so the models carry the fold's offset for it.
-    carried = None if offset is None else offset[..., test].T
-    return [scorer(m._copy(_scoring_offset=carried), X, y, **weighted) for m in models]
+    return [scorer(m._copy(**carried), X, y, **weighted) for m in models]

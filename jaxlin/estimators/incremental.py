@@ -63,6 +63,7 @@ class Incremental(Regressor):
                 LinearRegression() if self.estimator is None else clone(self.estimator)
             )
             check_parameters(model)
+            inputs.refuse_tracers(self, y, weight, offset)
             X = to_host(inputs.read_features(draft, X, reset=first))
             n_rows, p = X.shape
             y, targets, _, count = draft._read_targets(to_host(y), n_rows, None, float)
@@ -76,9 +77,9 @@ class Incremental(Regressor):
             model.n_features_in_ = p
             _fit_state(model, state, y)
             draft.state_, draft.estimator_ = state._asdict(), model
-            vars(draft).update(
-                (k, v) for k, v in vars(model).items() if k.endswith("_")
-            )
+            for name in "rank_", "singular_", "dual_gap_":  # of an earlier estimator
+                vars(draft).pop(name, None)
+            draft._take_fit(model)
             draft.n_samples_seen_ = int(state.plain[0, 0])
         return self
 

@@ -63,8 +63,8 @@ def _require_rows(values: Array, n_rows: int, name: str) -> None:
         )
 
 
-def read_numbers(values: Any, n_rows: int, name: str, dtype: Any) -> Array:
-    """A finite vector or table, with one entry for each row of X."""
+def read_numbers(values: Any, n_rows: int | None, name: str, dtype: Any) -> Array:
+    """A finite vector or table, with `n_rows` entries if that is given."""
     if type(values) is not np.ndarray and is_device_array(values):
         values = adopt(values)
     if np.ma.is_masked(values):
@@ -77,7 +77,8 @@ def read_numbers(values: Any, n_rows: int, name: str, dtype: Any) -> Array:
             ensure_all_finite=False,
             input_name=name,
         )
-    _require_rows(values, n_rows, name)
+    if n_rows is not None:
+        _require_rows(values, n_rows, name)
     values = values.astype(dtype, copy=False)
     require_finite(values, name)
     return values
@@ -128,11 +129,12 @@ def read_weights(
         return None
     if np.isscalar(weight):
         weight = np.full(n_rows, weight)
-    weight = read_numbers(weight, n_rows, "sample_weight", dtype)
+    weight = read_numbers(weight, None, "sample_weight", dtype)
     if weight.ndim != 1:
         raise ValueError(
             f"Sample weights must be 1D array or scalar, not {weight.shape}."
         )
+    _require_rows(weight, n_rows, "sample_weight")
     if weight.min() < 0:
         raise ValueError("Negative values in data passed to sample_weight.")
     if not allow_zero and weight.max() == 0:

@@ -1,10 +1,11 @@
 """Estimators with the squared loss."""
 
 from dataclasses import KW_ONLY, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.multiclass import is_multilabel
 
 from jaxlin.backend import Array
@@ -164,6 +165,19 @@ class ElasticNet(Regressor, Penalised):
     copy_X: bool = True
 
     _several_targets = True
+    __metadata_request__fit = {"check_input": UNUSED}
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        check_input: bool = True,
+    ) -> Self:
+        """Fit the model. `check_input` has no effect: the checks need no extra pass."""
+        return super().fit(X, y, sample_weight, offset)
 
     def _tasks(self, data: Data) -> list[Task]:
         alpha, ratio = self.alpha, self.l1_ratio

@@ -10,7 +10,7 @@ from sklearn.metrics import check_scoring, get_scorer
 
 from jaxlin.backend import Array
 from jaxlin.estimators.base import Penalised, Training
-from jaxlin.estimators.folds import CrossValidated
+from jaxlin.estimators.folds import CrossValidated, weighting
 from jaxlin.estimators.least_squares import ElasticNet, Ridge
 from jaxlin.estimators.parameters import (
     BOOL,
@@ -108,7 +108,7 @@ class RidgeCV(Regressor, CrossValidated, Penalised):
             raise ValueError("Leave-one-out needs two rows, but got 1 sample.")
         factor = np.asarray(model._terms(data, 0.0, 1.0).l2, float)
         misses = leave_one_out.residuals(data, factor, alphas / data.total)
-        y, weight = to_host(data.y), to_host(data.weight)
+        misses, y, weight = map(data.unpadded, (misses, data.y, data.weight))
         if self.scoring is None:
             results = np.square(misses, out=misses)
             results = (
@@ -144,15 +144,10 @@ class RidgeCV(Regressor, CrossValidated, Penalised):
                 else results.mean(axis=(1, 2))[None]
             )
         scorer = get_scorer(self.scoring)
-        weighted = {} if weight is None else {"sample_weight": weight}
-        return np.array(
-            [
-                [
-                    scorer(_Echo(), p.T.squeeze(), y.T.squeeze(), **weighted)
-                    for p in results
-                ]
-            ]
-        )
+        weighted = weighting(scorer, weight)
+        truth = y.T.squeeze()
+        scores = [scorer(_Echo(), p.T.squeeze(), truth, **weighted) for p in results]
+        return np.array([scores])
 
 
 @estimator

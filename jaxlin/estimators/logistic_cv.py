@@ -1,5 +1,6 @@
 """Logistic regression with the penalty chosen by cross-validation."""
 
+import copy
 from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any
@@ -9,7 +10,7 @@ from sklearn.metrics import get_scorer
 
 from jaxlin.backend import Array
 from jaxlin.estimators.base import Training
-from jaxlin.estimators.folds import CrossValidated, Trials
+from jaxlin.estimators.folds import CrossValidated, Trials, metric_parameters, weighting
 from jaxlin.estimators.logistic import LogisticModel, LogisticRegression
 from jaxlin.estimators.parameters import (
     BOOL,
@@ -79,19 +80,27 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         ratios = [None] if self.l1_ratios is None else self.l1_ratios
         return Cs, np.array([self._l1_share(ratio) for ratio in ratios], float)
 
+    def _fold_scorer(self) -> Any:
+        """The scorer, told about the classes, since a fold may lack some."""
+        if self.scoring is None:
+            return _accuracy
+        scorer = copy.copy(get_scorer(self.scoring))
+        if hasattr(scorer, "_kwargs"):
+            known = {"labels": self.classes_}
+            if len(self.classes_) == 2:
+                known["pos_label"] = self.classes_[1]
+            accepted = metric_parameters(scorer)
+            known = {name: value for name, value in known.items() if name in accepted}
+            scorer._kwargs = known | scorer._kwargs
+        return scorer
+
     def _select(self, training: Training) -> None:
         self.Cs_, self.l1_ratios_ = Cs, ratios = self._grid()
         self.alphas_ = 1 / Cs
         model = self._plain(LogisticRegression, penalty="auto")
         candidates = [model._copy(C=C, l1_ratio=ratio) for ratio in ratios for C in Cs]
-        folds, y = self._folds(training, model), training.y
-        if any(len(np.unique(y[train])) < 2 for train, _ in folds.splits):
-            raise ValueError(
-                "A training fold contains only one class. Stratify the folds."
-            )
-        trials = self._try(
-            training, folds, candidates, get_scorer(self.scoring or "accuracy")
-        )
+        folds = self._folds(training, model)
+        trials = self._try(training, folds, candidates, self._fold_scorer())
         strength = np.tile(self.alphas_, len(ratios))
         if self.refit:
             chosen = [candidates[self._choose(trials.scores, strength)]]
@@ -141,8 +150,11 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
     ) -> float:
         """The score that `scoring` names."""
-        weighted = (
-            {} if sample_weight is None else {"sample_weight": to_host(sample_weight)}
-        )
-        model = self._copy(_scoring_offset=offset)
-        return get_scorer(self.scoring or "accuracy")(model, X, to_host(y), **weighted)
+        scorer = get_scorer(self.scoring or "accuracy")
+        weighted = weighting(scorer, to_host(sample_weight))
+        return scorer(self._copy(_scoring_offset=offset), X, to_host(y), **weighted)
+
+
+def _accuracy(model: Any, X: Any, y: Array, sample_weight: Array = None) -> float:
+    """For validated labels. Checking them again would cost more than a small fit."""
+    return np.average(to_host(model.predict(X)) == y, weights=sample_weight)

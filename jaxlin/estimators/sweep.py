@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, namespace
 from jaxlin.estimators import inputs
 from jaxlin.estimators.base import LinearModel
 from jaxlin.estimators.parameters import check_parameters
-from jaxlin.runtime.devices import full_precision, to_host
+from jaxlin.runtime.devices import full_precision, hand_back, to_host
 from jaxlin.runtime.progress import progress
 
 
@@ -60,23 +60,27 @@ class Sweep(Sequence[Any]):
                 z = first._linear(
                     X, None, coef.reshape(-1, X.shape[1]), intercept.ravel()
                 )
-                z = to_host(z.T).reshape(len(models), *shape, -1)
+                z = z.T.reshape(len(models), *shape, -1)
             for model, one in zip(models, z, strict=True):
                 yield model._mean((one if offset is None else one + offset).T)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The predictions of every fit, stacked."""
-        return np.array(list(self._predictions(X, offset)))
+        with full_precision():
+            each = list(self._predictions(X, offset))
+            return hand_back(namespace(*each).stack(each), X, axis=1)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
     ) -> Array:
         """The estimator's own score, for every fit."""
+        if is_classifier(self[0]) and getattr(self[0], "scoring", None):
+            # A scorer may need more than the predictions.
+            return np.array([m.score(X, y, sample_weight, offset) for m in self])
         y, weight = to_host(y), to_host(sample_weight)
         pairs = zip(self, self._predictions(X, offset), strict=True)
-        return np.array(
-            [model._score(y, predicted, weight) for model, predicted in pairs]
-        )
+        with full_precision():
+            return np.array([model._score(y, to_host(z), weight) for model, z in pairs])
 
 
 def sweep(

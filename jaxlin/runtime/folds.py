@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxlin.backend import Array, fetch
+from jaxlin.backend import Array, fetch, kernel
 from jaxlin.runtime.data import Data, Moments
-from jaxlin.runtime.devices import to_host
+from jaxlin.runtime.devices import like_rows, to_host
 from jaxlin.runtime.task import Fit
 
 Split = tuple[Array, Array]
@@ -49,7 +49,7 @@ class Folds:
     def _total(self, rows: Array) -> float:
         return float(len(rows) if self.weight is None else self.weight[rows].sum())
 
-    def training(self) -> Iterator[Data]:
+    def training(self, with_norms: bool = False) -> Iterator[Data]:
         data, n = self.data, self.data.matrix.shape[0]
         for i, (train, test) in enumerate(self.splits):
             if not (self._total(train) and self._total(test)):
@@ -64,7 +64,13 @@ class Folds:
                 vars(fold).update(centred=data.centred, level=data.level)
                 scale = data.total / fold.total
                 fold.take_moments(_add(self.before[i], self.after[i + 1], scale))
+            if with_norms:  # they ignore weights, so the other rows must really be gone
+                vars(fold)["norms"] = self._subset(train).norms
             yield fold
+
+    def _subset(self, rows: Array) -> Data:
+        weight = None if self.weight is None else self.weight[rows]
+        return Data(self.data.matrix.rows(rows), self.data.y[:, rows], weight)
 
     def squared_errors(self, i: int, fits: list[Fit]) -> Array:
         """The weighted mean squared error of each fit on test fold `i`."""
@@ -80,6 +86,11 @@ class Folds:
                 errors > data.design.eps**0.45 * (square + theta**2 @ gram.diagonal())
             ).all():
                 return errors * data.total / self._total(test)
+        if data.on_device:  # a mask leaves the rows where they are, and in one shape
+            mask = like_rows(data.shares, np.bincount(test, minlength=len(data.shares)))
+            rows = data.response, data.level, data.shares, mask
+            errors = fetch(_masked_errors(data.design.dot(theta), *rows))
+            return errors * data.total / self._total(test)
         errors = np.zeros(len(fits))
         for span in data.pieces(len(fits), len(test)):
             rows = as_span(test[span])
@@ -88,6 +99,13 @@ class Folds:
             )
             errors += fetch(miss**2 @ data.shares[rows])
         return errors * data.total / self._total(test)
+
+
+@kernel
+def _masked_errors(
+    z: Array, y: Array, level: Array, share: Array, mask: Array
+) -> Array:
+    return (z - (y[0] - level[0])) ** 2 @ (share * mask)
 
 
 def _tile(splits: list[Split], n: int) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, kernel
 from jaxlin.runtime.data import Data, dense_rows
 from jaxlin.runtime.devices import to_host
 from jaxlin.runtime.factor import factorise
@@ -61,9 +61,10 @@ def _many_rows(data: Data, l2: Array, alphas: Array) -> Array:
     result = np.empty((len(alphas), len(response), n))
 
     def fill(span: Any) -> None:
-        rows = to_host(design.rows(span).dot(basis))
-        miss = response[:, span] - (coef @ rows).reshape(len(alphas), len(response), -1)
-        leverage = shrink @ np.square(rows) * shares[span]
+        rows = (design if data.on_device else design.rows(span)).dot(basis)
+        fitted, reach = map(to_host, _project(rows, coef, shrink))
+        miss = response[:, span] - fitted.reshape(len(alphas), len(response), -1)
+        leverage = reach * shares[span]
         np.divide(miss, (1 - leverage)[:, None], out=result[..., span])
 
     if data.on_device:
@@ -71,6 +72,11 @@ def _many_rows(data: Data, l2: Array, alphas: Array) -> Array:
     else:
         for_each(fill, n, max(512, 2**17 // len(basis)))
     return result
+
+
+@kernel
+def _project(rows: Array, coef: Array, shrink: Array) -> tuple[Array, Array]:
+    return coef @ rows, shrink @ (rows * rows)
 
 
 def _few_rows(data: Data, factor: Array, alphas: Array) -> Array:
@@ -84,8 +90,9 @@ def _few_rows(data: Data, factor: Array, alphas: Array) -> Array:
         [rows[:, factor == 0], np.ones((len(rows), int(data.intercept)))]
     )
     rows = rows[:, factor > 0] / np.sqrt(factor[factor > 0])
+    length = np.linalg.norm(root * free[counted], axis=0)
+    free = free / np.where(length, length, 1)
     fixed = root * free[counted]
-    fixed = fixed / (np.linalg.norm(fixed, axis=0) + np.finfo(float).tiny)
     beyond = linalg.null_space(fixed.T) if fixed.size else np.eye(len(root))
     varying = beyond.T @ (root * rows[counted])
     left, singular, _ = np.linalg.svd(
@@ -94,8 +101,15 @@ def _few_rows(data: Data, factor: Array, alphas: Array) -> Array:
     left = beyond @ left
     energy = np.pad(singular**2, (0, left.shape[1] - len(singular)))
     kept = alphas[:, None] / (energy + alphas[:, None])
-    response = (data.response - data.level[:, None])[:, counted] * root.T
+    centred = data.response - data.level[:, None]
+    response = centred[:, counted] * root.T
     miss = (kept[:, None] * (response @ left)) @ left.T / root.T
     result = np.zeros((len(alphas), *data.y.shape))
     result[..., counted] = miss / (kept @ (left**2).T)[:, None]
+    if not counted.all():
+        # Leaving out a row without weight changes nothing: it gets the whole fit's miss.
+        dual = (response @ left) / (energy + alphas[:, None])[:, None] @ left.T
+        rest = centred - (dual @ (root * rows[counted])) @ rows.T
+        rest -= rest[..., counted] * root.T @ np.linalg.pinv(fixed).T @ free.T
+        result[..., ~counted] = rest[..., ~counted]
     return result

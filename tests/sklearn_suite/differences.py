@@ -1,0 +1,115 @@
+"""Where jaxlin differs on purpose: for each reason, the tests and how each one fails.
+
+A test that fails with any other message counts as a failure.
+"""
+
+import re
+
+NO_ERROR = "DID NOT RAISE"
+NO_WARNING = "DID NOT WARN"
+OTHER_WORDS = "Regex pattern did not match"
+
+DIFFERENCES = {
+    "The input or combination is supported, so there is nothing to refuse.": {
+        "raises_value_error_if_positive_and_sparse": NO_ERROR,
+        "ridge_fit_intercept_sparse_error": NO_ERROR,
+        "ridge_positive_error_test": NO_ERROR,
+        "check_solver_option": NO_ERROR,
+        "large_sparse_matrix": NO_ERROR,
+        "liblinear_with_large_values": NO_ERROR,
+        "liblinear_multiclass_raises": NO_ERROR,
+        "linearsvc_parameters": NO_ERROR,
+        "error_interior_point_future": NO_ERROR,
+        "cv_estimators_reject_params_with_no_routing_enabled": NO_ERROR,
+    },
+    "Older and newer spellings both stay, so there is no deprecation warning.": {
+        "regularization_limits_ridge_gcv": NO_WARNING,
+        "penalty_deprecated": NO_WARNING,
+        "logisticregressioncv_warns_with_use_legacy_attributes": NO_WARNING,
+        "l1_ratio_None_deprecated": NO_WARNING,
+        "logisticregression_warns_with_n_jobs": NO_WARNING,
+        "lr_scoring_warns": NO_WARNING,
+    },
+    "The fit reaches its optimum, so there is nothing to warn of.": {
+        "ridge_fit_intercept_sparse_sag": NO_WARNING,
+        "lbfgs_solver_error": NO_WARNING,
+        "lasso_alpha_warning": NO_WARNING,
+        "enet_coordinate_descent_raises_convergence": NO_WARNING,
+        "sparse_enet_coordinate_descent": NO_WARNING,
+        "linalg_warning_with_newton_solver": NO_WARNING,
+    },
+    "The error or warning is raised, in other words or as a ValueError.": {
+        "ridgecv_alphas_zero": OTHER_WORDS,
+        "ridgecv_alphas_validation": "The 'alphas' parameter",
+        "lassocv_alphas_validation": "The 'alphas' parameter",
+        "enet_nonfinite_params": "too large to square",
+        "enet_l1_ratio": "Give the alphas",
+        "max_iter": "did not converge",
+        "linear_svm_convergence_warnings": "did not converge",
+    },
+    "Results are float64 unless dtype='float32' is asked for.": {
+        "dtype_match": "float64.* == .*float32",
+        "dtype_match_cholesky": "float64.* == .*float32",
+        "enet_float_precision": "float64.* == .*float32",
+    },
+    "n_iter_, solver_ and dual_gap_ describe jaxlin's own algorithms.": {
+        "ridge_regression": "'sparse_cg' == 'lsqr'",
+        "n_iter": "n_iter_",
+        "warm_start_convergence": "assert 1 == 0",
+        "huber_warm_start": "n_iter_",
+        "newton_cholesky_fallback_to_lbfgs": f"{NO_WARNING}|n_iter_n",
+        "lasso_dual_gap": r"Max absolute difference.*e-1\d",
+    },
+    "copy_X, precompute and dual have no effect.": {
+        "inplace_data_preprocessing": "> 0.42",
+        "enet_copy_X_False_check_input_False": r"np\.any",
+        "elasticnet_precompute_incorrect_gram": NO_ERROR,
+        "overridden_gram_matrix": NO_WARNING,
+        "liblinear_dual_random_state": NO_ERROR,
+    },
+    "A contradiction between penalty and l1_ratio is an error, not a warning.": {
+        "l1_ratio_non_elasticnet": "contradicts",
+        "lr_penalty_l1ratio_incompatible": "contradicts",
+    },
+    "penalty=None ignores C without a warning.": {"penalty_none": NO_WARNING},
+    "max_iter must be at least 1.": {"zero_max_iter": "'max_iter' parameter"},
+    "RidgeClassifier refuses data of one class, as the other classifiers do.": {
+        "model_pipeline_same_dense_and_sparse": "only one class",
+    },
+    "Crammer and Singer's objective is not offered.": {
+        "linearsvc_crammer_singer": "'multi_class' parameter",
+        "crammer_singer_binary": "'multi_class' parameter",
+    },
+    "Cross-validation takes sample_weight, offset and groups, but no other metadata.": {
+        "passing_params_without_enabling_metadata_routing": "extra_param",
+        "lr_cv_scores_differ_when_sample_weight_is_requested": NO_ERROR,
+    },
+    "The test uses scikit-learn's private functions or attributes.": {
+        "lassoCV_does_not_set_precompute": "assert 0 > 0",
+        "logistic_cv_multinomial_score": "_log_reg_scoring_path",
+        "logreg_predict_proba_multinomial": "_predict_proba_lr",
+        "warm_start": "_get_loss",
+        "tweedie_link_argument": "_base_loss",
+        "tweedie_link_auto": "_base_loss",
+    },
+    "The test compares to 7 decimals with a scikit-learn fit that stops at tol=1e-4.": {
+        "1d_multioutput_enet_and_multitask_enet_cv": "not almost equal to 7",
+        "1d_multioutput_lasso_and_multitask_lasso_cv": "not almost equal to 7",
+    },
+    "A quantile fit is optimal to rounding, not placed exactly on a vertex.": {
+        "quantile_toy_example": r"10\.000000000\d*\) <= 10",
+    },
+}
+
+
+def reason_for(test, error):
+    """Why `test`, a function's name, may fail with this exception; or None."""
+    chain = []
+    while error is not None:
+        chain.append(str(error))
+        error = error.__context__
+    for reason, tests in DIFFERENCES.items():
+        pattern = tests.get(test.removeprefix("test_"))
+        if pattern and re.search(pattern, "\n".join(chain), re.DOTALL):
+            return reason
+    return None

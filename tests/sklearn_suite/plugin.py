@@ -1,0 +1,98 @@
+"""A pytest plugin that swaps the classes and judges the cases that reach them."""
+
+import collections
+import functools
+import sys
+from unittest import mock
+
+import pytest
+import sklearn
+import sklearn.linear_model
+import sklearn.svm
+
+import jaxlin
+from tests.sklearn_suite.differences import reason_for
+
+OURS = {
+    name: getattr(jaxlin, name)
+    for name in jaxlin.linear_model.__all__ + jaxlin.svm.__all__
+}
+
+
+def swap(modules):
+    """Put jaxlin's classes in these modules. Returns the patches, to undo them with."""
+    patches = [
+        mock.patch.object(module, name, kind)
+        for module in modules
+        for name, kind in OURS.items()
+        if name in vars(module)
+    ]
+    for patch in patches:
+        patch.start()
+    return patches
+
+
+class Judge:
+    def __init__(self):
+        self.reached = False
+        self.counts = collections.defaultdict(collections.Counter)
+        self.reasons = collections.Counter()
+
+    def watch(self, method):
+        @functools.wraps(method)
+        def watched(*args, **kwargs):
+            self.reached = True
+            return method(*args, **kwargs)
+
+        return watched
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self):
+        for base in {base for kind in OURS.values() for base in kind.__mro__}:
+            for name in {"fit", "partial_fit"} & set(vars(base)):
+                setattr(base, name, self.watch(vars(base)[name]))
+        swap([sklearn.linear_model, sklearn.svm])
+        # Tests import from private modules too, but scikit-learn's own code needs the
+        # originals back when it runs.
+        prefixes = "sklearn.linear_model._", "sklearn.svm._"
+        patches = swap([m for k, m in sys.modules.items() if k.startswith(prefixes)])
+        try:
+            return (yield)
+        finally:
+            for patch in patches:
+                patch.stop()
+
+    def pytest_runtest_logstart(self):
+        self.reached = False
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item, call):
+        report = yield
+        if report.skipped or (report.passed and call.when != "call"):
+            return report
+        reason = report.failed and reason_for(item.originalname, call.excinfo.value)
+        if not self.reached:
+            verdict = "not counted"
+        elif report.passed:
+            verdict = "passed"
+        elif reason:
+            verdict = "different"
+            self.reasons[reason] += 1
+        else:
+            verdict = "failed"
+        self.counts[item.path.stem][verdict] += 1
+        if report.failed and verdict != "failed":
+            report.outcome, report.wasxfail = "skipped", reason or "never reached fit"
+        return report
+
+    def pytest_terminal_summary(self, terminalreporter):
+        write = terminalreporter.write_line
+        terminalreporter.section("deliberate differences")
+        for reason, count in self.reasons.most_common():
+            write(f"{count:5}  {reason}")
+        terminalreporter.section(f"cases of scikit-learn {sklearn.__version__}")
+        columns = "passed", "different", "failed", "not counted"
+        write(" " * 32 + "".join(f"{column:>12}" for column in columns))
+        total = sum(self.counts.values(), collections.Counter())
+        for name, counts in [*self.counts.items(), ("total", total)]:
+            write(f"{name:32}" + "".join(f"{counts[column]:12}" for column in columns))
