@@ -227,7 +227,7 @@ class Tweedie(_LogLink):
         xp = namespace(z, y, self.power)
         log_mean = z if self.link == "log" else xp.log(z)
         a, b = 2 - self.power, 1 - self.power
-        up, down = xp.exp(a * log_mean), y * xp.exp(b * log_mean)
+        up, down = xp.exp(a * log_mean), y * xp.exp(b * xp.where(y == 0, 0, log_mean))
         safe_a, safe_b = a + (a == 0), b + (b == 0)
         log_y = xp.log(xp.where(y > 0, y, 1))
         error = log_mean - log_y

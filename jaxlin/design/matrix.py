@@ -125,7 +125,7 @@ class Design(Frozen):
         """The design and weights without rows of zero weight, where that saves time."""
         if type(weight) is not np.ndarray or 2 * np.count_nonzero(weight) > len(weight):
             return self, weight
-        index = np.flatnonzero(weight)
+        index = np.flatnonzero(weight) if weight.any() else np.zeros(1, int)
         return self.rows(index), weight[index]
 
     def namespace(self) -> Namespace:

@@ -29,7 +29,7 @@ def fitting(data: Data) -> Iterator[None]:
     """The settings under which the runtime works; none outlives the block."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
-        if data.matrix.entries > SMALL // 16:
+        if data.matrix.entries > SMALL // 16 or data.matrix.shape[1] > 20:
             stack.enter_context(single_blas())
         if data.on_device or data.matrix.entries > SMALL:
             stack.enter_context(full_precision())

@@ -41,11 +41,12 @@ def fit_with_scale(
     """`problem` holds the loss and the penalty at σ = 1. Also returns σ and the outliers."""
     epsilon, weight = problem.loss.delta, problem.weight  # type: ignore[attr-defined]
     newton, eps = NewtonSteps(problem, None), problem.design.eps
-    z = problem.predict(theta)
-    scale = _best_scale(advance(z, -1.0, problem.y), weight, epsilon, np.inf)
-    size = float(fetch(abs(problem.y) @ weight))
+    # Carrying residuals, not predictions, keeps their digits however small σ gets.
+    z = advance(problem.predict(theta), -1.0, problem.y)
+    problem = problem.replace(y=0 * problem.y)
+    scale = _best_scale(z, weight, epsilon, np.inf)
     # Exactly fitted rows send σ to zero; stop where it no longer changes the fit.
-    least = max(eps**0.6 * scale, 100 * eps * size) or eps
+    least = eps**0.8 * scale or eps
     scale, low, high = max(scale, least), 0.0, np.inf
     miss, last, steps = 1.0, None, 0
     for _ in range(_ROUNDS):
@@ -59,7 +60,7 @@ def fit_with_scale(
         state = newton.start(at_scale, theta, tol, z)
         result = iterate(*state, tol, 1 if rough else max_iter, eps)
         theta, z, steps = result.theta, result.work.trial.z, steps + 1
-        best = _best_scale(advance(z, -1.0, problem.y), weight, epsilon, scale)
+        best = _best_scale(z, weight, epsilon, scale)
         miss = float(np.log(max(best, least / 2) / scale))
         cornered = miss < 0 and scale <= least
         if not rough:
@@ -79,5 +80,5 @@ def fit_with_scale(
         scale = max(least, following if low < following < high else np.sqrt(low * high))
     optimality = max(result.optimality, 0.0 if settled or cornered else abs(miss))
     converged = result.converged and optimality <= max(tol, resolution(eps))
-    outliers = abs(z - problem.y) > epsilon * scale
+    outliers = abs(z) > epsilon * scale
     return Result(theta, optimality, converged, steps), (scale, outliers)

@@ -19,6 +19,14 @@ from jaxlin.solvers.linalg import conjugate_gradients
 from jaxlin.solvers.newton import Memory
 from jaxlin.solvers.problem import Problem
 
+#: Steps after which slow progress is put down to the data's conditioning.
+_PATIENCE: dict[type, int] = {
+    solvers.AugmentedLagrangian: 25,
+    solvers.ConjugateGradient: 1000,
+    solvers.Newton: 50,
+    solvers.NewtonCG: 50,
+}
+
 
 def fit_iteratively(data: Data, tasks: list[Task]) -> Iterator[Fit]:
     """Each task starts from the last one that had the same target."""
@@ -59,25 +67,25 @@ def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -
 
 def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
     solver = named_solver(task, problem) or choose(problem)
-    solver = solver.replace(tol=task.tol, max_iter=task.max_iter or solver.max_iter)
+    budget = task.max_iter or solver.max_iter
+    can_refine = fits_in_memory(2 * problem.design.size)
+    patience = _PATIENCE.get(type(solver), budget) if can_refine else budget
+    solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
     result = run(solver, problem, theta)
-    out_of_steps = task.max_iter is not None and result.n_iter >= task.max_iter
-    if not out_of_steps and _needs_refining(problem, result):
-        kind = (
-            type(solver)
-            if isinstance(problem.loss, PiecewiseLinear)
-            else solvers.Newton
-        )
-        again = run(kind(task.tol, form="refined"), problem, result.theta)  # type: ignore[call-arg]
-        result = again._replace(n_iter=result.n_iter + again.n_iter)
+    if can_refine and result.n_iter < budget and _needs_refining(problem, result):
+        kinked = isinstance(problem.loss, PiecewiseLinear)
+        kind = solvers.AugmentedLagrangian if kinked else solvers.Newton
+        stronger = kind(task.tol, budget - result.n_iter, form="refined")
+        again = run(stronger, problem, result.theta)
+        if again.converged or not result.converged:
+            result = again._replace(n_iter=result.n_iter + again.n_iter)
     if isinstance(solver, solvers.ConjugateGradient) and not problem.penalty.l2.any():
         result = result._replace(theta=_least_norm(problem, result.theta))
     return result, name_of(solver)
 
 
 def _needs_refining(problem: Problem, result: Result) -> bool:
-    size = problem.design.size
-    if not np.isfinite(result.optimality) or not fits_in_memory(2 * size):
+    if not np.isfinite(result.optimality):
         return False
     if not result.converged:
         return True

@@ -42,7 +42,7 @@ def _fit_targets(data: Data, tasks: list[Task], l2: Array) -> list[Fit]:
     theta = factor.solve_normal(cross)
     coef, intercept = data.design.model(theta, data.shift)
     intercept = intercept + moments.level[targets]
-    downhill = _refinement(data, targets, factor, coef, intercept)
+    downhill = _refinement(data, targets, factor, l2, coef, intercept)
     if downhill is None:
         left = cross - theta @ moments.gram - l2 * theta
         size = abs(np.vecdot(left, factor.solve_normal(left)))
@@ -63,7 +63,7 @@ def _fit_targets(data: Data, tasks: list[Task], l2: Array) -> list[Fit]:
 
 
 def _refinement(
-    data: Data, targets: list[int], factor: Factor, coef: Array, intercept: Array
+    data: Data, targets: list[int], factor: Factor, l2: Array, coef: Array, intercept: Array
 ) -> Downhill | None:
     """How to compute residuals, if the estimated error is worth a further pass."""
     (n, p), eps = data.matrix.shape, data.design.eps
@@ -74,11 +74,10 @@ def _refinement(
         # A small intercept beside large means is a difference of large numbers.
         cancelled = (abs(coef) @ abs(data.shift) > 300 * abs(intercept)).any()
         return precise if growth > 1e4 or cancelled else None
-    if (
-        can_double
-        and growth > 1e11
-        and not (isinstance(data.matrix, Sparse) and n * p > 1e8)
-    ):
+    # Plain residuals give the accuracy of QR. Doubled ones cost some fifty times more.
+    wanted = growth > 1e11 or (growth > 1e6 and n * p <= 2**22 and not l2.any())
+    too_costly = isinstance(data.matrix, Sparse) and n * p > 1e8
+    if can_double and wanted and not too_costly:
         return precise
     if growth > eps**-0.4 or not isinstance(factor, CholeskyFactor):
         return functools.partial(_plain, data, targets)

@@ -24,6 +24,7 @@ class RowSpace(NamedTuple):
     rows: Array
     lift: Callable[[Array], Array]
     shift: Array
+    constant: Array  # what each new coefficient adds to every prediction
 
     def reduce(self, data: Data) -> Data:
         return data.replace(matrix=host_matrix(self.rows, data.matrix.dtype), memo={})
@@ -32,9 +33,10 @@ class RowSpace(NamedTuple):
         shape = np.shape(fits[0].coef)[:-1]
         reduced = np.array([fit.coef for fit in fits]).reshape(-1, self.rows.shape[1])
         coefs = self.lift(reduced).reshape(len(fits), *shape, -1)
+        levels = (reduced @ self.constant).reshape(coefs.shape[:-1]) - coefs @ self.shift
         return [
-            fit._replace(coef=coef, intercept=fit.intercept - coef @ self.shift)
-            for fit, coef in zip(fits, coefs, strict=True)
+            fit._replace(coef=coef, intercept=fit.intercept + level)
+            for fit, coef, level in zip(fits, coefs, levels, strict=True)
         ]
 
 
@@ -51,10 +53,10 @@ def _row_space(data: Data, scale: Array) -> RowSpace | None:
     kernel = _kernel(matrix, scale)
     if not np.isfinite(kernel.trace()):
         data.squares()  # names the cause
-    if data.intercept and data.centre:
-        # Centring removed one direction. A constant feature, which a free intercept
-        # makes redundant, puts it back.
-        kernel += kernel.trace() / n**2
+    # Centring removed one direction. A constant feature, which a free intercept makes
+    # redundant, puts it back.
+    level = kernel.trace() / n**2 * (data.intercept and data.centre)
+    kernel += level
     factor = checked_cholesky(kernel, 0.0)
     if factor.condition < data.design.eps**-0.22 and kernel.diagonal().all():
         rows = factor.scale[:, None] * factor.lower
@@ -63,8 +65,9 @@ def _row_space(data: Data, scale: Array) -> RowSpace | None:
             dual = linalg.solve_triangular(rows, coef.T, lower=True, trans="T")
             return matrix.tdot(dual.T) * scale**2
 
-        return RowSpace(rows, lift, data.shift)
-    if isinstance(matrix, Sparse):
+        constant = linalg.solve_triangular(rows, np.full(n, level), lower=True)
+        return RowSpace(rows, lift, data.shift, constant)
+    if isinstance(matrix, Sparse) or data.streamed:  # neither may be loaded whole
         return None
     columns = ((dense_rows(data.matrix, slice(None)) - data.shift) * scale).T
     # Householder QR is accurate row by row only if the large rows come first.
@@ -79,7 +82,7 @@ def _row_space(data: Data, scale: Array) -> RowSpace | None:
     real = abs(r.diagonal()) > 8 * n**0.5 * data.design.eps * left[: len(r)]
     real[0] = True
     basis = q[np.argsort(order)][:, real].T * scale
-    return RowSpace(rows[:, real], lambda coef: coef @ basis, data.shift)
+    return RowSpace(rows[:, real], lambda coef: coef @ basis, data.shift, np.zeros(len(basis)))
 
 
 def _kernel(matrix: Any, scale: Array) -> Array:

@@ -94,7 +94,7 @@ class AugmentedLagrangian(Solver):
         newton = NewtonSteps(problem, self.form)
         aim = self.tol * (1.0 if newton.form == "operator" else 1e-2)
         loss = problem.evaluate(problem.predict(theta)).value.astype(theta.dtype)
-        floor = eps**0.5 * loss
+        floor, limit = eps**0.5 * loss, resolution(eps)
 
         def step(state: State) -> State:
             slope, _, width = state.work
@@ -110,11 +110,10 @@ class AugmentedLagrangian(Solver):
             loss, gap, size = fetch(sums)
             value = loss + problem.penalty(inner.theta) + floor
             optimality = xp.sqrt(ratio(gap, value)) + inner.optimality
-            stuck = (optimality <= resolution(eps)) & (
-                optimality > 0.7 * state.optimality
-            )
             # Narrower kinks converge faster, until rounding in z swamps the slopes.
             narrower = xp.maximum(0.2 * width, xp.minimum(width, eps**0.6 * size))
+            enough = pick(narrower == width, xp.maximum(self.tol, limit), limit)
+            stuck = (optimality <= enough) & (optimality > 0.7 * state.optimality)
             width = pick(inner.converged, narrower, width)
             done = ((optimality <= aim) | stuck) & (tol <= self.tol)
             return State(

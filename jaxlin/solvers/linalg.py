@@ -122,7 +122,7 @@ def conjugate_gradients(
         return _Krylov(x, residual, direction, size, s.steps + 1)
 
     def going(s: _Krylov) -> Array:
-        return (s.steps < max_iter) & ((s.size > goal) | (s.steps == 0)).any()
+        return (s.steps < max_iter) & (s.size > goal).any()
 
     end = loop(xp, going, step, _Krylov(0 * rhs, rhs, direction, size, 0))
     return end.x, (end.size <= goal).all()

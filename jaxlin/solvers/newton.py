@@ -149,7 +149,7 @@ class NewtonSteps:
             return explicit
         if self.metric is not None:
             curvature = Curvature(curvature.weight + damping * problem.weight)
-        floor = design.size * design.eps**1.25 * value
+        floor = 30 * design.size * design.eps**1.25 * value
         return Operator(design, curvature, explicit.diagonal, 0.0, explicit, floor)
 
     def start(

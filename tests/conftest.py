@@ -1,0 +1,32 @@
+import jax
+import pytest
+
+jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture
+def float32():
+    """JAX as it comes: without 64-bit mode."""
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_code():
+    """Hundreds of compiled programs would exhaust a process's memory mappings."""
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever XLA compiles."""
+    seen = []
+
+    def listen(event, *_, **__):
+        if "backend_compile" in event:
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
