@@ -276,3 +276,9 @@ def test_values_beyond_the_range_of_squares_are_refused(factor):
     for model in (jl.LinearRegression(), jl.HuberRegressor()):
         with pytest.raises(ValueError, match="Column 2 of X .* to square"):
             model.fit(X, ys["real"])
+
+
+def test_a_group_of_zero_counts_has_no_finite_optimum():
+    _, X, ys = make("plain")
+    with pytest.warns(ConvergenceWarning, match="no finite optimum"):
+        jl.PoissonRegressor(alpha=0).fit(np.c_[X, ys["counts"] == 0], ys["counts"])

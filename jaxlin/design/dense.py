@@ -139,7 +139,7 @@ def _gram(
         return block.T @ block
     # One buffer, multiplied by its own transpose, gets BLAS's symmetric routine.
     width = p + sum(part.shape[1] for part in border)
-    block = np.empty((n, width), dtype, "F" if np.isfortran(values) else "C")
+    block = np.empty((n, width), dtype, "F" if values.flags.fnc else "C")
     np.subtract(values, 0 if shift is None else shift, out=block[:, :p])
     np.concatenate(border, axis=1, out=block[:, p:])
     if weight.ndim == 0:

@@ -66,12 +66,13 @@ class Blocks(Frozen):
         if self.device is None or len(raw) < _STREAMED // raw.shape[1]:
             return product(Dense(raw, self.shift))
         with full_precision():  # a worker thread does not inherit JAX's settings
-            return fetch(product(Dense(jax.device_put(raw, self.device), self.shift)))
+            block = Dense(jax.device_put(raw, self.device), self.shift)
+            return np.array(fetch(product(block)))  # writable, for sums in place
 
     def _height(self, entries: int, least: int = 8) -> int:
         if self.device is not None:
             entries = _STREAMED
-        elif np.isfortran(self.values):
+        elif self.values.flags.fnc:
             least = max(least, 256)  # shorter runs down a column waste cache lines
         return max(least, entries // self.shape[1])
 

@@ -10,7 +10,7 @@ from jaxlin.losses import PiecewiseLinear
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
 from jaxlin.runtime.huber import fit_with_scale
-from jaxlin.runtime.named import name_of, named_solver
+from jaxlin.runtime.named import name_of, named_solver, solve_by_name
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.choice import choose
@@ -41,7 +41,7 @@ def fit_iteratively(data: Data, tasks: list[Task]) -> Iterator[Fit]:
             )
             name = "newton"
         else:
-            result, name = _solve(task, problem, theta)
+            result, name = solve_by_name(task, problem, theta, _solve)
         if result.converged:
             latest[task.target] = result.theta
         result = result._replace(theta=problem.canonical(result.theta))
@@ -79,7 +79,7 @@ def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
         again = run(stronger, problem, result.theta)
         if again.converged or not result.converged:
             result = again._replace(n_iter=result.n_iter + again.n_iter)
-    if isinstance(solver, solvers.ConjugateGradient) and not problem.penalty.l2.any():
+    if isinstance(solver, solvers.ConjugateGradient) and _penalty_is_faint(problem):
         result = result._replace(theta=_least_norm(problem, result.theta))
     return result, name_of(solver)
 
@@ -101,6 +101,12 @@ def _needs_refining(problem: Problem, result: Result) -> bool:
     matrix = result.work.matrix.take(free, 0).take(free, 1)
     factor = checked_cholesky(matrix, problem.penalty.l2[free])
     return factor.condition > problem.design.eps**-0.35
+
+
+def _penalty_is_faint(problem: Problem) -> bool:
+    """Too faint, that is, for a stopping rule to feel, and the same for all features."""
+    l2 = problem.penalty.l2[: problem.design.matrix.shape[1]]
+    return l2.min() == l2.max() <= 1e-8 * problem.moment("squares").mean()
 
 
 def _least_norm(problem: Problem, theta: Array) -> Array:

@@ -46,7 +46,8 @@ def _fit_targets(data: Data, tasks: list[Task], l2: Array) -> list[Fit]:
     if downhill is None:
         left = cross - theta @ moments.gram - l2 * theta
         size = abs(np.vecdot(left, factor.solve_normal(left)))
-        square = moments.square[targets]
+        rounding = (data.design.eps * factor.condition) ** 2 * theta**2 @ moments.gram.diagonal()
+        size, square = np.maximum(size - 64 * rounding, 0), moments.square[targets]
         value = abs(square - np.vecdot(theta, cross)) + data.design.eps * square
         optimality, steps = np.sqrt(ratio(size, value)), 1
     else:

@@ -17,34 +17,30 @@ T = TypeVar("T")
 
 
 class _BlasScope:
-    """A counted limit: the setting is process-wide, so the last one out restores it.
+    """Holds BLAS to one thread. The setting is process-wide, so it has one owner.
 
+    The first caller in sets and restores it, and overlapping ones leave it alone.
     NumPy and SciPy each have a pool of BLAS threads that spin between calls. Left on,
     they fight each other, and ours, for the cores.
     """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.users = 0
+        self.owner = threading.Lock()
         self.width = 1
-        self.limit: Any = None
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[int]:
         """Yields the number of threads that BLAS was allowed, which become ours."""
-        with self.lock:
-            if not self.users:
-                counts = [library.num_threads for library in _blas().lib_controllers]
-                self.width = min(counts, default=os.cpu_count() or 1)
-                self.limit = _blas().limit(limits=1)
-            self.users += 1
-        try:
+        if not self.owner.acquire(blocking=False):
             yield self.width
+            return
+        try:
+            counts = [library.num_threads for library in _blas().lib_controllers]
+            self.width = min(counts, default=os.cpu_count() or 1)
+            with _blas().limit(limits=1):
+                yield self.width
         finally:
-            with self.lock:
-                self.users -= 1
-                if not self.users:
-                    self.limit.restore_original_limits()
+            self.owner.release()
 
 
 @functools.cache

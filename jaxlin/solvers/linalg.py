@@ -20,7 +20,7 @@ def _attempt(matrix: Array, diagonal: Array) -> tuple[Array, Array]:
     if namespace(matrix, diagonal) is np:
         work = np.array(matrix, diagonal.dtype)
         work.flat[:: len(work) + 1] = diagonal
-        work = work if np.isfortran(work) else work.T
+        work = work if work.flags.fnc else work.T
         potrf = lapack.dpotrf if work.dtype == np.float64 else lapack.spotrf
         factor, failed = potrf(work, lower=True, clean=False, overwrite_a=True)
         return factor, failed != 0

@@ -245,11 +245,11 @@ def _check_tails(
         witness = pick(perfect, trial.z, move)
         travel, wrong = fetch(_tails(witness, trial.z, problem.y, problem.weight, loss))
         moving = (travel > 0.01) & moved
-        escaping = moving & (wrong <= eps**0.625) & problem.penalty.lets_escape()
+        escaping = moving & (wrong <= eps**0.6) & problem.penalty.lets_escape()
         settled = done & (perfect | ~moving | (optimality < 100 * eps))
         return pick(escaping, np.inf + 0 * optimality, optimality), escaping | settled
 
-    return branch(xp, done | perfect, look, lambda: (optimality, done))
+    return branch(xp, done | perfect | (optimality < eps**0.25), look, lambda: (optimality, done))
 
 
 @kernel
