@@ -33,8 +33,8 @@ def as_floats(values: Any, name: str) -> Array:
 
 def _on_mesh(values: Array) -> Array:
     """Under `jax.set_mesh`, JAX 0.10 needs this to give a cotangent the right mesh."""
-    unplaced = is_traced(values) and jax.typeof(values).sharding.mesh.empty
-    if unplaced and jax.sharding.get_abstract_mesh().explicit_axes:
+    whole = is_traced(values) and not any(jax.typeof(values).sharding.spec)
+    if whole and jax.sharding.get_abstract_mesh().explicit_axes:
         return jax.sharding.reshard(values, jax.sharding.PartitionSpec())
     return values
 

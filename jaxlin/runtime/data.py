@@ -171,7 +171,7 @@ class Data:
         """The unweighted L2 norms of the columns about their weighted means."""
         matrix, ones = self.design.matrix, namespace(self.y).ones_like(self.y[0])
         ones = ones if self.real is None else ones * self.real
-        count = len(ones) if self.real is None else np.count_nonzero(self.real)
+        count = len(ones) if self.real is None else int(self.real.sum())
         mean = matrix.tdot(self.shares)
         squares = matrix.squares(ones) - mean * (
             2 * matrix.tdot(ones) - count * mean

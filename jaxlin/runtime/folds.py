@@ -65,10 +65,12 @@ class Folds:
                 scale = data.total / fold.total
                 fold.take_moments(_add(self.before[i], self.after[i + 1], scale))
             if with_norms:  # they ignore weights, so the other rows must really be gone
-                vars(fold)["norms"] = self._subset(train).norms
+                vars(fold)["norms"] = self._subset(fold, train).norms
             yield fold
 
-    def _subset(self, rows: Array) -> Data:
+    def _subset(self, fold: Data, rows: Array) -> Data:
+        if fold.on_device:  # count the others as padding, rather than gather these
+            return fold.replace(real=np.bincount(rows, minlength=fold.matrix.shape[0]))
         weight = None if self.weight is None else self.weight[rows]
         return Data(self.data.matrix.rows(rows), self.data.y[:, rows], weight)
 
