@@ -12,6 +12,7 @@ from jaxlin.estimators.least_squares_cv import ElasticNetCV, LassoCV, RidgeCV
 from jaxlin.estimators.logistic import LogisticRegression
 from jaxlin.estimators.logistic_cv import LogisticRegressionCV
 from jaxlin.estimators.robust import HuberRegressor, QuantileRegressor
+from jaxlin.estimators.sgd import SGDClassifier, SGDRegressor
 
 __all__ = [
     "ElasticNet",
@@ -28,5 +29,7 @@ __all__ = [
     "Ridge",
     "RidgeCV",
     "RidgeClassifier",
+    "SGDClassifier",
+    "SGDRegressor",
     "TweedieRegressor",
 ]

@@ -9,7 +9,19 @@ from scipy import sparse
 
 from jaxlin.backend import Array, Frozen, static
 
-_WIDEST_TILE = 16
+WIDEST_TILE = 16
+
+
+def cut_rows(X: sparse.csr_array, width: int) -> tuple[Array, Array, Array]:
+    """Values and columns, both (tiles, width), and the number of tiles in each row."""
+    lengths = np.diff(X.indptr)
+    counts = -(-lengths // width)
+    start = width * (np.cumsum(counts) - counts)
+    slot = np.arange(X.nnz) + np.repeat(start - X.indptr[:-1], lengths)
+    values = np.zeros(width * counts.sum(), X.dtype)
+    index = np.full(len(values), X.shape[1], np.int32)
+    values[slot], index[slot] = X.data, X.indices
+    return values.reshape(-1, width), index.reshape(-1, width), counts
 
 
 class _Tiles(Frozen):
@@ -23,18 +35,12 @@ class _Tiles(Frozen):
 
     @classmethod
     def cut(cls, X: sparse.csr_array) -> Self:
-        n, p = X.shape
-        lengths = np.diff(X.indptr)
-        width = int(np.clip(X.nnz // (2 * n), 1, _WIDEST_TILE))
-        counts = -(-lengths // width)
-        start = width * (np.cumsum(counts) - counts)
-        slot = np.arange(X.nnz) + np.repeat(start - X.indptr[:-1], lengths)
-        values = np.zeros(width * counts.sum(), X.dtype)
-        index = np.full(len(values), p, np.int32)
-        values[slot], index[slot] = X.data, X.indices
+        n = X.shape[0]
+        width = int(np.clip(X.nnz // (2 * n), 1, WIDEST_TILE))
+        values, index, counts = cut_rows(X, width)
         owner = np.repeat(np.arange(n, dtype=np.int32), counts)
-        tiles = (jnp.asarray(a.reshape(-1, width).T) for a in (values, index))
-        return cls(*tiles, jnp.asarray(owner), n, True)  # type: ignore[call-arg,arg-type]
+        arrays = map(jnp.asarray, (values.T, index.T, owner))
+        return cls(*arrays, n, True)  # type: ignore[call-arg,arg-type]
 
     def dot(self, w: Array) -> Array:
         if w.ndim > 1:

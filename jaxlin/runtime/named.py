@@ -1,19 +1,36 @@
 """Solvers by scikit-learn's names."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.utils import check_random_state
+
 from jaxlin import solvers
+from jaxlin.backend import Array, on_device
+from jaxlin.design import Sparse
 from jaxlin.losses import PiecewiseLinear
+from jaxlin.runtime import staging
+from jaxlin.runtime.devices import full_precision
 from jaxlin.runtime.task import Task
-from jaxlin.solvers.base import Solver
+from jaxlin.solvers.base import Result, Solver, iterate
 from jaxlin.solvers.hessian import require_memory
 from jaxlin.solvers.problem import Problem
+from jaxlin.solvers.sag import Layout
 
 _NAMES = {
     solvers.AugmentedLagrangian: "augmented-lagrangian",
     solvers.ConjugateGradient: "sparse_cg",
     solvers.Newton: "newton",
     solvers.NewtonCG: "newton-cg",
+    solvers.ProximalGradient: "proximal-gradient",
     solvers.WorkingSet: "working-set",
 }
+_FIRST_ORDER = {"lbfgs": solvers.LBFGS, "sag": solvers.SAG, "saga": solvers.SAGA}
+_TINY_BUDGET = 20  # a max_iter up to this asks for an unfinished fit
+_PATIENCE = 300  # steps, after which a second-order method is the quicker way to finish
+_LARGEST_COPY = 2**28  # entries
 
 
 def named_solver(task: Task, problem: Problem) -> Solver | None:
@@ -33,3 +50,71 @@ def name_of(solver: Solver) -> str:
     if getattr(solver, "form", None) == "matrix":
         return "newton-cholesky"
     return _NAMES[type(solver)]
+
+
+def draw_seed(random_state: Any) -> int:
+    """One seed from scikit-learn's `random_state`, whichever form it takes."""
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def solve_by_name(
+    task: Task,
+    problem: Problem,
+    theta: Array,
+    otherwise: Callable[[Task, Problem, Array], tuple[Result, str]],
+) -> tuple[Result, str]:
+    """Run L-BFGS, SAG or SAGA if one is named; `otherwise` does what it leaves undone."""
+    if not _applies(task.method, problem):
+        return otherwise(task, problem, theta)
+    solver = _FIRST_ORDER[task.method](task.tol)
+    budget = min(task.max_iter or _PATIENCE, _PATIENCE)
+    with full_precision():
+        if isinstance(solver, solvers.SAGA):
+            solver = solver.replace(seed=draw_seed(task.seed))
+            first = solver.start_on(_layout(problem), problem, theta)
+        else:
+            first = solver.start(problem, theta)
+        result = iterate(*first, task.tol, budget, problem.design.eps)
+    finished = result.converged and result.n_iter < budget
+    # Without a penalty the optimum may be one of many, or not exist, which these
+    # methods cannot tell.
+    if budget <= _TINY_BUDGET or (finished and not problem.penalty.lets_escape()):
+        return result, task.method
+    theta = result.theta if np.isfinite(result.theta).all() else theta
+    rest, name = otherwise(task._replace(max_iter=None), problem, theta)
+    name = task.method if finished else f"{task.method}+{name}"
+    return rest._replace(n_iter=result.n_iter), name
+
+
+def _applies(method: str, problem: Problem) -> bool:
+    if method not in _FIRST_ORDER or isinstance(problem.loss, PiecewiseLinear):
+        return False
+    if not (problem.penalty.smooth or method == "saga"):
+        return False
+    return method == "lbfgs" or _can_copy(problem.design.matrix)
+
+
+def _can_copy(matrix: Any) -> bool:
+    """SAG draws rows at random, which needs them all in the host's memory."""
+    if isinstance(matrix, Sparse):
+        return True
+    values = matrix.values
+    return not (
+        on_device(values) or staging.is_mapped(values) or values.size > _LARGEST_COPY
+    )
+
+
+def _layout(problem: Problem) -> Layout:
+    rows = staging.host_rows(problem.design.matrix)
+    length = staging.bucket(problem.design.n_rows)
+    dtype = problem.design.matrix.dtype
+
+    def place(array: Array) -> Array:
+        kind = dtype if array.dtype.kind == "f" else None
+        return jax.device_put(staging.padded(array, length, -1, kind))
+
+    return Layout(
+        staging.resident(rows, length), lambda m: staging.row_norms(rows, m), place
+    )

@@ -1,0 +1,126 @@
+"""A matrix laid out so that a compiled loop can read any few of its rows."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin.backend import Array, Frozen, namespace, static
+from jaxlin.design.dense import Dense
+
+
+def power_of_two(least: float) -> int:
+    return 1 << max(int(least) - 1, 0).bit_length()
+
+
+class DenseRows(Frozen):
+    """`values − shift`."""
+
+    values: Array
+    shift: Array
+
+    def take(self, index: Array, live: Array) -> Dense:
+        """The rows at `index`. Those that are not `live` may come back as anything."""
+        return Dense(self.values.at[index].get(mode="clip") - self.shift)
+
+    def norms(self, metric: Array) -> Array:
+        """Each row's squared length, with a factor on each column's square."""
+        centred = self.values - self.shift
+        centred *= centred
+        return centred @ metric
+
+    def least_batch(self) -> int:
+        """The fewest rows that are worth a step's work on every coefficient."""
+        return 1
+
+
+class SparseRows(Frozen):
+    """Rows cut into tiles of one width, less `shift`."""
+
+    values: Array  # (tiles, width)
+    index: Array  # (tiles, width)
+    pointer: Array  # where each row's tiles start, and where the last row's end
+    shift: Array
+    per_row: int = static()  # about how many tiles a row has
+
+    def take(self, index: Array, live: Array) -> "_SparseBatch":
+        first, last = self.pointer[index], self.pointer[index + 1]
+        ends = jnp.cumsum(live * (last - first))
+        return _SparseBatch(self, ends, last - ends)
+
+    def norms(self, metric: Array) -> Array:
+        xp = namespace(self.values, metric)
+        factor, shift = (
+            xp.take(a, self.index, mode="clip") for a in (metric, self.shift)
+        )
+        tiles = (self.values * (self.values - 2 * shift) * factor).sum(axis=1)
+        running = xp.concatenate([xp.zeros(1, tiles.dtype), xp.cumsum(tiles)])
+        return xp.maximum(xp.diff(running[self.pointer]) + self.shift**2 @ metric, 0)
+
+    def least_batch(self) -> int:
+        return power_of_two(
+            len(self.shift) / (16 * self.per_row * self.values.shape[1])
+        )
+
+
+Rows: TypeAlias = DenseRows | SparseRows
+
+
+class _SparseBatch(Frozen):
+    """Its tiles are read a window at a time, so a long row costs only its length."""
+
+    rows: SparseRows
+    ends: Array  # the batch's running count of tiles
+    jump: Array  # from a tile's place in the batch to its place in `rows`
+
+    def _fold(self, add: Callable[..., Array], total: Array) -> Array:
+        rows, size = self.rows, len(self.ends) * self.rows.per_row
+
+        def window(k: Array, total: Array) -> Array:
+            place = k * size + jnp.arange(size, dtype=self.ends.dtype)
+            owner = jnp.searchsorted(self.ends, place, "right")
+            owner = jnp.minimum(owner, len(self.ends) - 1)
+            tile = place + self.jump[owner]
+            values, index = (
+                a.at[tile].get(mode="clip") for a in (rows.values, rows.index)
+            )
+            values = jnp.where((place < self.ends[-1])[:, None], values, 0)
+            return add(total, owner, values, index)
+
+        return jax.lax.fori_loop(0, -(-self.ends[-1] // size), window, total)
+
+    def dot(self, w: Array) -> Array:
+        if w.ndim > 1:
+            return jax.vmap(self.dot)(w)
+
+        def add(z: Array, owner: Array, values: Array, index: Array) -> Array:
+            return z.at[owner].add((values * w.at[index].get(mode="clip")).sum(axis=1))
+
+        return self._fold(add, jnp.full(len(self.ends), -w @ self.rows.shift))
+
+    def tdot(self, r: Array) -> Array:
+        if r.ndim > 1:
+            return jax.vmap(self.tdot)(r)
+
+        def add(sums: Array, owner: Array, values: Array, index: Array) -> Array:
+            return sums.at[index].add(values * r[owner][:, None], mode="drop")
+
+        return self._fold(add, -r.sum() * self.rows.shift)
+
+
+def traced_rows(matrix: Any) -> Rows:
+    """The rows of a `Dense` or `Sparse` whose arrays are JAX's."""
+    n, p = matrix.shape
+    shift = jnp.zeros(p, matrix.dtype) if matrix.shift is None else matrix.shift
+    if isinstance(matrix, Dense):
+        return DenseRows(jnp.asarray(matrix.values), shift)
+    tiles = matrix.store.by_row
+    values, index, owner = tiles.values.T, tiles.index.T, tiles.owner
+    if not tiles.ordered:
+        order = jnp.argsort(owner)
+        values, index, owner = values[order], index[order], owner[order]
+    if not len(owner):  # a gather needs something to read
+        values, index = (jnp.pad(a, ((0, 1), (0, 0))) for a in (values, index))
+    pointer = jnp.searchsorted(owner, jnp.arange(n + 1, dtype=owner.dtype))
+    return SparseRows(values, index, pointer, shift, len(owner) // n + 1)

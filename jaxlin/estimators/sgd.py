@@ -1,0 +1,199 @@
+"""Linear models fitted by stochastic gradient descent."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+
+from jaxlin import losses
+from jaxlin.backend import Array, clip, namespace
+from jaxlin.estimators import inputs
+from jaxlin.estimators.base import Training
+from jaxlin.estimators.classifier import Classifier, log_sigmoids
+from jaxlin.estimators.parameters import estimator, one_of
+from jaxlin.estimators.regressor import Regressor
+from jaxlin.estimators.stochastic import StochasticModel
+from jaxlin.runtime.data import Data
+from jaxlin.runtime.task import Fit
+
+#: Each loss, given `epsilon`.
+_OF_RESIDUAL: dict[str, Callable[[float], losses.Loss]] = {
+    "squared_error": lambda _: losses.Squared(),
+    "squared_loss": lambda _: losses.Squared(),
+    "huber": losses.Huber,
+    "epsilon_insensitive": losses.EpsilonInsensitive,
+    "squared_epsilon_insensitive": losses.SquaredEpsilonInsensitive,
+}
+_OF_MARGIN = {
+    "hinge": losses.Hinge(),
+    "log_loss": losses.Logistic(),
+    "log": losses.Logistic(),
+    "modified_huber": losses.ModifiedHuber(),
+    "squared_hinge": losses.SquaredHinge(),
+    "perceptron": losses.Perceptron(),
+}
+
+
+@estimator
+class SGDRegressor(Regressor, StochasticModel):
+    """Nearly minimises Σ s·loss(y − x·w − b) / n + alpha·(ρ·‖w‖₁ + ½·(1 − ρ)·‖w‖²).
+
+    n counts the rows, the squared error is ½r², and `penalty` sets ρ.
+
+    Attributes
+    ----------
+    loss_curve_
+        The objective by epoch. The last is exact; the others take each row's loss as it
+        was visited.
+    converged_
+        Whether the stopping rule ended the run. `optimality_` says how good the fit is.
+    t_
+        One more than the number of rows visited.
+    """
+
+    _parameters = {"loss": one_of(*_OF_RESIDUAL).means("The loss of a residual.")}
+
+    def _loss(self) -> losses.Loss:
+        return _OF_RESIDUAL[self.loss](self.epsilon)
+
+    def _store(self, training: Training, fits: list[Fit]) -> None:
+        super()._store(training, fits)
+        self.intercept_ = np.array([self.intercept_], self.dtype)
+
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> Self:
+        """Take one epoch over these rows. A bad chunk raises and changes nothing."""
+        return self._partial_fit(X, y, sample_weight, offset)
+
+
+def _has_probabilities(model: "SGDClassifier") -> bool:
+    if model.loss not in ("log_loss", "log", "modified_huber"):
+        raise AttributeError(
+            f"probability estimates are not available for loss={model.loss!r}"
+        )
+    return True
+
+
+@estimator
+class SGDClassifier(Classifier, StochasticModel):
+    """Nearly minimises Σ s·loss(t, x·w + b) / n + alpha·(ρ·‖w‖₁ + ½·(1 − ρ)·‖w‖²).
+
+    t is ±1 for each class against the rest, n counts the rows, and `penalty` sets ρ.
+
+    Attributes
+    ----------
+    loss_curve_
+        The objective by epoch, summed over the classes. The last is exact; the others
+        take each row's loss as it was visited.
+    converged_
+        Whether the stopping rule ended the run. `optimality_` says how good the fit is.
+    t_
+        One more than the number of rows visited.
+    """
+
+    loss: str = "hinge"
+    _: KW_ONLY
+    learning_rate: str = "optimal"
+    power_t: float = 0.5
+    class_weight: Any = None
+    n_jobs: int | None = None
+
+    _parameters = {
+        "loss": one_of(*_OF_MARGIN, *_OF_RESIDUAL).means(
+            "The loss of a margin, or of the residual from a target of ±1."
+        )
+    }
+
+    def _loss(self) -> losses.Loss:
+        return _OF_MARGIN.get(self.loss) or _OF_RESIDUAL[self.loss](self.epsilon)
+
+    def _encode(self, codes: Array, dtype: Any) -> Array:
+        targets = super()._encode(codes, dtype)
+        return targets if self.loss in _OF_MARGIN else 2 * targets - 1
+
+    def _strata(self, data: Data) -> Array:
+        return data.y.argmax(axis=0) if len(data.y) > 1 else data.y[0]
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        offset: Any = None,
+    ) -> Self:
+        """Take one epoch over these rows. A bad chunk raises and changes nothing.
+
+        The first call must list all the `classes`.
+        """
+        return self._partial_fit(X, y, sample_weight, offset, classes=classes)
+
+    def _read_chunk(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, classes: Any = None
+    ) -> Training:
+        known = vars(self).get("classes_")
+        if classes is None and known is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        self.classes_ = known if classes is None else np.unique(classes)
+        if known is not None and not np.array_equal(known, self.classes_):
+            raise ValueError(
+                f"`classes={classes}` is not the same as on last call to partial_fit, "
+                f"was: {known}"
+            )
+        if len(self.classes_) < 2:
+            raise ValueError(f"classes must list at least 2 classes, not {classes}.")
+        if self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight 'balanced' is not supported for partial_fit, since a chunk's "
+                "shares may not be the whole's. Give the weights as a dict."
+            )
+        self._classes_given = True
+        training = self._read(X, y, sample_weight, offset)
+        del self._classes_given
+        return training
+
+    def _read_targets(
+        self, y: Any, n_rows: int, weight: Array, dtype: Any
+    ) -> tuple[Array, Array, Array, int]:
+        if "_classes_given" not in vars(self):
+            return super()._read_targets(y, n_rows, weight, dtype)
+        y = inputs.read_labels(self, y, n_rows)
+        unknown = ~np.isin(y, self.classes_)
+        if unknown.any():
+            raise ValueError(
+                f"y has labels that are not in classes: {np.unique(y[unknown])}."
+            )
+        codes = np.searchsorted(self.classes_, y)
+        weight = self._with_class_weights(codes, weight, dtype)
+        if weight is not None and not weight.any():
+            raise ValueError("class_weight leaves no row of this chunk any weight.")
+        targets = self._encode(codes, dtype)
+        return y, targets, weight, len(targets)
+
+    def _log_probability(self, z: Array) -> Array:
+        if self.loss != "modified_huber":
+            return log_sigmoids(z)
+        with np.errstate(divide="ignore"):
+            return namespace(z).log(self._probability(z))
+
+    def _probability(self, z: Array) -> Array:
+        xp = namespace(z)
+        if self.loss != "modified_huber":
+            return xp.exp(log_sigmoids(z))
+        shares = clip(xp.stack([-z, z], axis=1) if z.ndim == 1 else z, -1, 1) + 1
+        # A row that every class rejects is shared evenly.
+        shares = shares + (shares.sum(axis=1, keepdims=True) == 0)
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """Each class's probability, for the 'log_loss' and 'modified_huber' losses."""
+        return self._answer(X, offset, self._probability)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
+        """The logarithm of `predict_proba`."""
+        return self._answer(X, offset, self._log_probability)

@@ -1,0 +1,204 @@
+"""Feed host data to the compiled epoch, for several runs at once and a bounded time a call."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin.backend import Array
+from jaxlin.design.batches import DenseRows, power_of_two
+from jaxlin.runtime import staging
+from jaxlin.runtime.progress import Tick
+from jaxlin.solvers.epoch import Descent, Pace, Track, Walker, is_running
+from jaxlin.solvers.table import Table
+
+_EPOCHS_PER_CALL = 64
+_WORK_PER_CALL = 2**26  # roughly, numbers read
+_STEP_OVERHEAD = 2000  # in the same unit
+_RESIDENT = 2**22  # entries: a larger dense matrix is never copied whole
+_CHUNK = 2**19  # entries in a block of rows that is gathered from it
+_BUFFERS = 3
+
+
+class Lanes(NamedTuple):
+    """Runs that read the same batches, stacked. `pace` and `track` are packed as arrays,
+    because every separate argument slows a call down."""
+
+    descent: Descent
+    target: Array
+    walker: Walker
+
+
+@jax.jit
+def _advance(
+    table: Table, lanes: Lanes, orders: Array, controls: Array
+) -> tuple[Walker, Array, Array]:
+    """Visit `first:last` of the rows' order up to `passes` times.
+
+    Returns the walkers, the orders, and each pass's objectives.
+    """
+    first, last, stride, passes, closes = controls
+    order, shuffle = orders
+
+    def running(pace: Array, track: Array) -> Array:
+        return is_running(Track(*track.T), Pace(*pace.T))
+
+    def one(lane: Lanes, order: Array) -> Walker:
+        descent, target, old = lane
+        descent = descent.replace(pace=Pace(*descent.pace))
+        offset = table.offset
+        if offset is not None and offset.ndim == 2:
+            offset = offset[target]
+        own = table.replace(y=table.y[target], offset=offset)
+        new = old._replace(track=Track(*old.track))
+        new = descent.visit(own, order, (first, last, stride), new)
+        closed, unclosed = jnp.stack(descent.close(new).track), jnp.stack(new.track)
+        new = new._replace(track=jnp.where(closes, closed, unclosed))
+        going = running(lane.descent.pace, old.track)
+        return jax.tree.map(lambda a, b: jnp.where(going, a, b), new, old)
+
+    def epoch(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        walker, order, curve, done = state
+        # Applying one permutation over and over is far cheaper than drawing new ones.
+        order = jnp.where(first == 0, order[shuffle], order)
+        now = lanes._replace(walker=walker)
+        if len(lanes.target) == 1:  # a batch of one would slow the products down
+            walker = one(jax.tree.map(lambda a: a[0], now), order)
+            walker = jax.tree.map(lambda a: a[None], walker)
+        else:
+            walker = jax.vmap(one, (0, None))(now, order)
+        return (
+            walker,
+            order,
+            curve.at[done].set(Track(*walker.track.T).objective),
+            done + 1,
+        )
+
+    def going(state: tuple[Any, ...]) -> Array:
+        return (state[3] < passes) & running(lanes.descent.pace, state[0].track).any()
+
+    curve = jnp.zeros((_EPOCHS_PER_CALL, len(lanes.target)), lanes.walker.theta.dtype)
+    walker, order, curve, _ = jax.lax.while_loop(
+        going, epoch, (lanes.walker, order, curve, 0)
+    )
+    return walker, jnp.stack([order, shuffle]), curve
+
+
+class Feeder:
+    """Runs epochs over a table of host arrays."""
+
+    def __init__(self, table: Table, entries: int, seed: int | None) -> None:
+        """Without a `seed`, the rows keep their order."""
+        self.table, self.seed = table, seed
+        self.n_rows = table.y.shape[-1]
+        rows, size = table.rows, len(table.rows.shift)
+        self.step_cost = (
+            table.capacity * entries // self.n_rows + 8 * size + _STEP_OVERHEAD
+        )
+        self.streams = isinstance(rows, DenseRows) and entries > _RESIDENT
+        if self.streams:
+            self.length = table.capacity * max(1, _CHUNK // (size * table.capacity))
+        else:
+            self.length = staging.bucket(self.n_rows)
+            self.table = self._with_rows(
+                staging.resident(rows, self.length), slice(None)
+            )
+
+    def _with_rows(self, rows: Any, index: Any) -> Table:
+        def place(array: Array) -> Array:
+            if array is None:
+                return None
+            picked = array if isinstance(index, slice) else array.take(index, -1)
+            return staging.padded(picked, self.length)
+
+        table = self.table
+        return table.replace(
+            rows=rows,
+            y=place(table.y),
+            offset=place(table.offset),
+            notes=place(table.notes),
+        )
+
+    def run(
+        self, lanes: Lanes, stride: int, closes: bool, tick: Tick
+    ) -> tuple[Walker, Array]:
+        """Run until every lane stops, or else one epoch that is left unjudged.
+
+        Returns the walkers, and their objectives as (epochs, lanes).
+        """
+        rng = None if self.seed is None else np.random.default_rng(self.seed)
+        pace, curves, epochs = Pace(*lanes.descent.pace.T), [], 0
+        steps = max(1, _WORK_PER_CALL // (len(lanes.target) * self.step_cost))
+        rounds = self._streamed if self.streams else self._resident
+        for walker, curve in rounds(lanes, rng, stride, steps * stride, closes):
+            track = Track(*np.asarray(walker.track).T)
+            fresh = int(track.epochs.max()) - epochs if closes else 1
+            curves.append(np.asarray(curve)[:fresh])
+            epochs += fresh
+            for _ in range(fresh):
+                tick()
+            if not (closes and is_running(track, pace).any()):
+                break
+        return jax.tree.map(np.asarray, walker), np.concatenate(curves)
+
+    def _resident(
+        self, lanes: Lanes, rng: Any, stride: int, reach: int, closes: bool
+    ) -> Iterator[tuple[Walker, Array]]:
+        n = self.n_rows
+        orders = np.tile(np.arange(self.length, dtype=np.int32), (2, 1))
+        if rng is not None:
+            orders[1, :n] = rng.permutation(n)
+        passes = min(max(reach // n, 1), _EPOCHS_PER_CALL) if closes else 1
+        while True:
+            for first in range(0, n, reach):
+                last = min(first + reach, n)
+                controls = np.int32([first, last, stride, passes, closes and last == n])  # type: ignore[arg-type]
+                walker, orders, curve = _advance(self.table, lanes, orders, controls)
+                lanes = lanes._replace(walker=jax.block_until_ready(walker))
+            yield walker, curve
+
+    def _streamed(
+        self, lanes: Lanes, rng: Any, stride: int, reach: int, closes: bool
+    ) -> Iterator[tuple[Walker, Array]]:
+        """The host gathers the next block while the kernel works on the last."""
+        rows, n = self.table.rows, self.n_rows
+        values, shape = rows.values, (self.length, len(rows.shift))
+        buffers = [
+            staging.aligned_zeros(shape, rows.shift.dtype) for _ in range(_BUFFERS)
+        ]
+        readers: list[Any] = [None] * _BUFFERS
+        direct = values.flags.c_contiguous and values.dtype == rows.shift.dtype
+        orders = np.tile(np.arange(self.length, dtype=np.int32), (2, 1))
+        lanes, orders, rows = jax.device_put((lanes, orders, rows.replace(values=None)))
+        height = min(self.length, reach)
+        while True:
+            for k, index in enumerate(self._blocks(rng, height)):
+                jax.block_until_ready(readers[k % _BUFFERS])
+                block = buffers[k % _BUFFERS]
+                if direct:
+                    values.take(index, 0, block[: len(index)], "clip")
+                else:
+                    block[: len(index)] = values[index]
+                table = self._with_rows(
+                    rows.replace(values=jax.device_put(block)), index
+                )
+                ends = closes and (k + 1) * height >= n
+                controls = np.int32([0, len(index), stride, 1, ends])  # type: ignore[arg-type]
+                walker, _, curve = _advance(table, lanes, orders, controls)
+                lanes, readers[k % _BUFFERS] = lanes._replace(walker=walker), curve
+            yield walker, curve
+
+    def _blocks(self, rng: Any, height: int) -> Iterator[Array]:
+        n, values = self.n_rows, self.table.rows.values
+        # A file, or a matrix stored by columns, is slow to read at scattered rows.
+        in_runs = staging.is_mapped(values) or np.isfortran(values)
+        run = max(1, power_of_two(height) // 256) if in_runs else 1
+        order = np.arange(n) if rng is None else rng.permutation(-(-n // run))
+        if rng is not None and run > 1:
+            order = (order[:, None] * run + np.arange(run)).ravel()
+            order = order[order < n]
+        for start in range(0, n, height):
+            index = order[start : start + height]
+            yield index if rng is None or run == 1 else rng.permutation(index)

@@ -1,0 +1,86 @@
+"""Host rows made ready for a compiled loop: padded to size buckets, copied at most once."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin.backend import Array
+from jaxlin.design import Sparse
+from jaxlin.design.batches import DenseRows, Rows, SparseRows, power_of_two
+from jaxlin.design.tiles import WIDEST_TILE, cut_rows
+from jaxlin.runtime.blocks import SMALL
+from jaxlin.runtime.threads import for_each
+
+_ALIGNMENT = 64  # bytes: JAX on a CPU adopts such a buffer without copying it
+_CACHED = 2**16  # entries
+
+
+def bucket(n_rows: int) -> int:
+    """The padded length, shared by nearby row counts so that they share a kernel."""
+    return power_of_two(max(n_rows, 1024))
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -raw.__array_interface__["data"][0] % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def padded(array: Array, length: int, axis: int = -1, dtype: Any = None) -> Array:
+    shape = list(array.shape)
+    shape[axis] = length
+    room = aligned_zeros(tuple(shape), dtype or array.dtype)
+    room[tuple(map(slice, array.shape))] = array
+    return room
+
+
+def is_mapped(values: Any) -> bool:
+    """Whether an array is a view of a file."""
+    while isinstance(values, np.ndarray) and not isinstance(values, np.memmap):
+        values = values.base
+    return isinstance(values, np.memmap)
+
+
+def host_rows(matrix: Any) -> Rows:
+    """The rows of a host matrix. Dense ones are the caller's own array."""
+    n, p = matrix.shape
+    shift = np.zeros(p) if matrix.shift is None else matrix.shift
+    shift = shift.astype(matrix.dtype, copy=False)
+    if not isinstance(matrix, Sparse):
+        return DenseRows(matrix.values, shift)
+    # Coarse classes of row length, so that the folds of one data set share a layout.
+    typical = 4 ** math.ceil(math.log(max(matrix.entries / n, 1) / 1.45, 4))
+    width = int(np.clip(typical // 4, 4, WIDEST_TILE))
+    values, index, counts = cut_rows(matrix.store.values, width)  # type: ignore[attr-defined]
+    pointer = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
+    return SparseRows(values, index, pointer, shift, max(1, int(typical) // width))
+
+
+def row_norms(rows: Rows, metric: Array) -> Array:
+    """`rows.norms`, without a temporary as large as the data."""
+    if isinstance(rows, SparseRows) or rows.values.size <= SMALL:
+        return rows.norms(metric)
+    norms = np.empty(len(rows.values))
+
+    def fill(span: slice) -> None:
+        norms[span] = rows.replace(values=rows.values[span]).norms(metric)
+
+    for_each(fill, len(norms), max(4, _CACHED // len(metric)))
+    return norms
+
+
+def resident(rows: Rows, length: int) -> Rows:
+    """A copy on JAX's device, with room for `length` rows."""
+    if isinstance(rows, DenseRows):
+        rows = rows.replace(values=padded(rows.values, length, 0, rows.shift.dtype))
+    else:
+        tiles = power_of_two(max(len(rows.values), 2 * length * rows.per_row))
+        rows = rows.replace(
+            values=padded(rows.values, tiles, 0),
+            index=padded(rows.index, tiles, 0),
+            pointer=padded(rows.pointer, length + 1),
+        )
+    return jax.device_put(rows)

@@ -1,0 +1,190 @@
+"""An epoch of stochastic gradient descent, and the verdict at its end."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin.backend import Array, Frozen, clip, static
+from jaxlin.losses import Loss
+from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
+from jaxlin.solvers.table import Table
+
+_COOLING, _WARMING = 0.5, 1.1
+_ADAPTIVE_CUT, _ADAPTIVE_FLOOR = 0.2, 1e-6
+
+
+class Pace(NamedTuple):
+    """A run's numbers. After t rows, a row's step is gain·eta / (1 + rate·t)^power."""
+
+    eta: Array
+    rate: Array
+    power: Array
+    gain: Array
+    guard: Array  # rows are kept from overshooting with steps up to this
+    curvature: Array
+    horizon: Array  # the most rows over which the penalty's pull is averaged
+    average_from: Array
+    cools: Array  # whether an epoch that makes things worse halves the step
+    adaptive: Array
+    n_rows: Array
+    null: Array  # the loss of a constant prediction, or zero for an absolute `tol`
+    tol: Array
+    patience: Array
+    max_iter: Array
+    validates: Array
+
+
+class Track(NamedTuple):
+    """How a run is going."""
+
+    seen: Array = 0.0
+    averaged: Array = 0.0
+    loss: Array = 0.0  # summed over the epoch so far
+    held_loss: Array = 0.0
+    heat: Array = 1.0  # a factor on the schedule
+    objective: Array = float("inf")
+    best: Array = float("inf")
+    stalls: Array = 0.0
+    epochs: Array = 0.0
+    settled: Array = 0.0
+
+
+class Walker(NamedTuple):
+    theta: Array
+    pull: Array  # a subgradient of the penalty at θ
+    mean: Array  # of the iterates, or None
+    inner: Any  # the optax state, or None
+    track: Any
+
+    def answer(self) -> Array:
+        if self.mean is None:
+            return self.theta
+        return jnp.where(self.track.averaged > 0, self.mean, self.theta)
+
+
+class Descent(Frozen):
+    """What stays the same throughout a run. `metric` scales each coordinate's step."""
+
+    loss: Loss
+    penalty: Regulariser
+    pace: Any
+    metric: Array
+    optimizer: Any = static()
+    textbook: bool = static()
+
+    def visit(
+        self, table: Table, order: Array, span: tuple[Array, ...], walker: Walker
+    ) -> Walker:
+        """Step through `order[first:last]`, `stride` rows at a time.
+
+        The table's notes are each row's weight, validation weight and squared length.
+        """
+        pace, (first, last, stride) = self.pace, span
+
+        def step(i: Array, walker: Walker) -> Walker:
+            theta, track = walker.theta, walker.track
+            start = first + i * stride
+            count = jnp.minimum(stride, last - start)
+            batch = table.batch(order, start, count)
+            count = count.astype(theta.dtype)
+            weight, held, norm = batch.notes
+            value, slope, _ = self.loss.derivatives(batch.predict(theta), batch.y)
+            value = jnp.where(weight + held == 0, 0, value).astype(theta.dtype)
+            slope = jnp.where(weight == 0, 0, weight * slope).astype(theta.dtype)
+            loss = (value * weight).sum()
+            if self.optimizer is None:
+                age = 1 + pace.rate * (track.seen + (count - 1) / 2)
+                eta = track.heat * pace.eta / age**pace.power
+                # A far or heavy row would overshoot; this fades as the step shrinks.
+                reach = jnp.minimum(eta, pace.guard) * pace.curvature * weight * norm
+                gradient = batch.design.tdot(slope / (count * jnp.maximum(reach, 1)))
+                walker = self._descend(walker, gradient, eta * pace.gain, count)
+            else:
+                gradient = batch.design.tdot(slope / count)
+                walker = self._optimise(walker, gradient, loss / count)
+            track = track._replace(
+                seen=track.seen + count,
+                loss=track.loss + loss,
+                held_loss=track.held_loss + (value * held).sum(),
+            )
+            if walker.mean is not None:
+                fresh = clip(track.seen + 1 - pace.average_from, 0, count)
+                track = track._replace(averaged=track.averaged + fresh)
+                share = fresh / jnp.maximum(track.averaged, 1)
+                mean = walker.mean + share * (walker.theta - walker.mean)
+                walker = walker._replace(mean=mean)
+            return walker._replace(track=track)
+
+        return jax.lax.fori_loop(0, -((first - last) // stride), step, walker)
+
+    def _descend(
+        self, walker: Walker, gradient: Array, eta: Array, count: Array
+    ) -> Walker:
+        theta, penalty, step = walker.theta, self.penalty, eta * count
+        if self.textbook:
+            theta = theta * jnp.maximum(1 - step * penalty.l2, 0) - step * gradient
+            if not isinstance(penalty, UserRegulariser):
+                penalty = penalty.replace(l2=0.0)
+            return walker._replace(theta=penalty.prox(theta, step * self.metric))
+        memory = jnp.maximum(
+            jnp.minimum(walker.track.seen / 4, self.pace.horizon), count
+        )
+        move = -step * self.metric * (gradient + walker.pull)
+        return self._settle(walker, move, eta * memory)
+
+    def _optimise(self, walker: Walker, gradient: Array, value: Array) -> Walker:
+        import optax  # slow to import
+
+        root = jnp.sqrt(self.metric)
+        update, inner = optax.with_extra_args_support(self.optimizer).update(
+            root * (gradient + walker.pull),
+            walker.inner,
+            walker.theta / root,
+            value=value + self.penalty(walker.theta),
+        )
+        inner = jax.tree.map(lambda a, b: a.astype(b.dtype), inner, walker.inner)
+        move = (root * update).astype(root.dtype)
+        return self._settle(walker._replace(inner=inner), move, self.pace.gain)
+
+    def _settle(self, walker: Walker, move: Array, memory: Array) -> Walker:
+        """A proximal step that remembers the penalty's pull.
+
+        Its fixed point is the optimum whatever made the move, so any optimiser will do.
+        With a `memory` of one step it is the plain proximal step; with a longer one, a
+        zero stays a zero until the *average* gradient exceeds the penalty.
+        """
+        step = jnp.maximum(memory * self.metric, jnp.finfo(move.dtype).tiny ** 0.75)
+        loose = walker.theta + move + step * walker.pull
+        theta = self.penalty.prox(loose, step)
+        return walker._replace(theta=theta, pull=(loose - theta) / step)
+
+    def close(self, walker: Walker) -> Walker:
+        """End an epoch: judge its objective, adapt the step, and say whether to stop."""
+        pace, track = self.pace, walker.track
+        objective = track.loss / pace.n_rows + self.penalty(walker.theta)
+        watched = jnp.where(pace.validates, track.held_loss / pace.n_rows, objective)
+        # Between the two, neither an exact fit nor a hopeless one goes on for ever.
+        scale = jnp.where(pace.null > 0, jnp.sqrt(abs(watched) * pace.null), 1)
+        improved = watched < track.best - pace.tol * scale
+        stalls = jnp.where(improved, 0, track.stalls + 1)
+        stalled = stalls >= pace.patience
+        cut = stalled & (pace.adaptive > 0) & (track.heat * pace.eta > _ADAPTIVE_FLOOR)
+        change = jnp.where(objective > track.objective, _COOLING, _WARMING)
+        heat = jnp.where(pace.cools, jnp.minimum(change * track.heat, 1), track.heat)
+        track = track._replace(
+            loss=0 * objective,
+            held_loss=0 * objective,
+            heat=jnp.where(cut, _ADAPTIVE_CUT * heat, heat),
+            objective=objective,
+            best=jnp.minimum(track.best, watched),
+            stalls=jnp.where(cut, 0, stalls),
+            epochs=track.epochs + 1,
+            settled=(stalled & ~cut).astype(objective.dtype),
+        )
+        return walker._replace(track=track)
+
+
+def is_running(track: Track, pace: Pace) -> Array:
+    alive = (track.epochs == 0) | (abs(track.objective) < float("inf"))
+    return alive & (track.settled == 0) & (track.epochs < pace.max_iter)

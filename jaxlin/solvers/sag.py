@@ -1,0 +1,200 @@
+"""SAG and SAGA: stochastic steps that remember every row's slope, and so converge."""
+
+import functools
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin.backend import Array, Frozen, fetch, loop, namespace, pick, static
+from jaxlin.design.batches import Rows, traced_rows
+from jaxlin.losses import Loss, PiecewiseLinear
+from jaxlin.solvers import scaling
+from jaxlin.solvers.base import Solver, State, Step, first_state
+from jaxlin.solvers.problem import Problem
+from jaxlin.solvers.regulariser import Regulariser
+from jaxlin.solvers.table import Table, capacity_for
+
+_ENTRIES_PER_CALL = 2**24
+_LEAST_STEPS = 64  # in an epoch, so that tiny data does not run out of them
+
+
+class Layout(NamedTuple):
+    """A problem's rows for the compiled loop, and how to pad row-sized arrays to match."""
+
+    rows: Rows
+    norms: Callable[[Array], Array]
+    place: Callable[[Array], Array]
+
+
+class _Point(NamedTuple):
+    theta: Array
+    objective: Array
+    gradient: Array
+    slope: Array  # of each row's weighted loss
+    bend: Array  # each row's weighted curvature
+
+
+class _Steps(Frozen):
+    loss: Loss
+    penalty: Regulariser
+    length: Array
+    boost: Array  # SAGA counts a batch's news once for every batch; SAG counts it once
+    order: Array
+    n_rows: Array
+    unbiased: bool = static()
+
+
+@functools.partial(jax.jit, donate_argnums=3)
+def _visit(
+    table: Table, steps: _Steps, draws: tuple[Array, ...], state: tuple[Array, ...]
+) -> tuple[Array, ...]:
+    """Step with the batches that `chosen[first:last]` name."""
+    chosen, first, last = draws
+
+    def step(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        theta, gradient, slopes = state
+        start = chosen[i] * table.capacity
+        batch = table.batch(steps.order, start, steps.n_rows - start)
+        weight = batch.notes[0]
+        slope = steps.loss.derivatives(batch.predict(theta), batch.y)[1]
+        news = jnp.where(weight == 0, 0, weight * slope - slopes[..., batch.index])
+        news = news.astype(theta.dtype)
+        change = batch.design.tdot(news)
+        estimate = gradient + (steps.boost * change if steps.unbiased else change)
+        theta = steps.penalty.prox(theta - steps.length * estimate, steps.length)
+        return theta, gradient + change, slopes.at[..., batch.index].add(news)
+
+    return jax.lax.fori_loop(first, last, step, state)
+
+
+class SAGA(Solver):
+    """For smooth losses with any penalty. `max_iter` counts epochs.
+
+    Each epoch ends with an exact gradient, which measures the optimality, refreshes the
+    remembered slopes and sets the next step from the curvature there.
+    """
+
+    max_iter: Array = 5000
+    seed: Array = 0
+
+    unbiased: ClassVar[bool] = True
+
+    def check(self, problem: Problem) -> None:
+        self.require(not isinstance(problem.loss, PiecewiseLinear), "a smooth loss")
+
+    def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
+        rows = traced_rows(problem.design.matrix)
+        return self.start_on(Layout(rows, rows.norms, jnp.asarray), problem, theta)
+
+    def _draws(
+        self, n: int, n_batches: int, count: int, xp: object
+    ) -> tuple[Array, Callable[[Array], Array]]:
+        """An order that deals the rows into batches, and each epoch's choice of batches."""
+        if xp is np:
+            rng = np.random.default_rng(self.seed)
+            return rng.permutation(n), lambda _: rng.integers(n_batches, size=count)
+        key = jax.random.key(self.seed)
+        return jax.random.permutation(key, n), lambda epoch: jax.random.randint(
+            jax.random.fold_in(key, epoch), (count,), 0, n_batches
+        )
+
+    def start_on(
+        self, layout: Layout, problem: Problem, theta: Array
+    ) -> tuple[Step, State]:
+        xp, design, penalty = namespace(theta), problem.design, problem.penalty
+        (n, p), dtype, outputs = design.matrix.shape, theta.dtype, design.outputs or 1
+        fast = design.matrix.dtype
+
+        def survey(theta: Array) -> _Point:
+            local = problem.evaluate(problem.predict(theta))
+            bend = local.curvature.diagonal().reshape(-1, n).max(axis=0)
+            objective = (local.value + penalty(theta)).astype(dtype)
+            gradient = design.tdot(local.slope).astype(dtype)
+            return _Point(theta, objective, gradient, local.slope, bend)
+
+        first = survey(theta)
+        curvature = scaling.secant_curvature(
+            first.objective,
+            scaling.slope_squared(problem, first),  # type: ignore[arg-type]
+        )
+        diagonal = curvature * xp.tile(problem.moment("squares"), outputs)
+        metric = scaling.fit_to(penalty, scaling.inverse_scales(diagonal + penalty.l2))
+        single = metric[: design.width].astype(dtype)
+        top = scaling.top_eigenvalue(design, problem.weight, single)
+        norms = layout.norms(single[:p]) + single[p:].sum()
+
+        capacity = capacity_for(layout.rows, n)
+        n_batches = -(-n // capacity)
+        count = max(n_batches, _LEAST_STEPS)
+        per_call = max(
+            1,
+            _ENTRIES_PER_CALL * n // (capacity * (design.matrix.entries * outputs + n)),
+        )
+        order, draw = self._draws(n, n_batches, count, xp)
+        order = layout.place(order.astype("int32"))
+        place = layout.place
+        offset = None if problem.offset is None else place(problem.offset)
+        notes = place(problem.weight[None])
+        table = Table(
+            layout.rows,
+            place(problem.y),
+            offset,
+            notes,
+            design.intercept,
+            design.outputs,
+            capacity,
+        )
+        loss, lowered = jax.tree.map(
+            lambda a: jnp.asarray(a, fast), (problem.loss, penalty)
+        )
+        floor = design.eps * abs(first.objective)
+        aim = xp.maximum(1e-3 * self.tol, 30 * design.eps)
+
+        def epoch(point: _Point, length: Array, number: Array) -> Array:
+            numbers = (xp.asarray(a, fast) for a in (length, n_batches))
+            steps = _Steps(loss, lowered, *numbers, order, np.int32(n), self.unbiased)  # type: ignore[call-arg,arg-type]
+            chosen = xp.zeros(max(len(order) // capacity + 1, count), "int32")
+            chosen = xp.concatenate([draw(number).astype("int32"), chosen[count:]])
+
+            def some(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+                state, at = carry
+                end = xp.minimum(at + min(per_call, count), count).astype("int32")
+                state = _visit(table, steps, (chosen, at, end), state)
+                return jax.block_until_ready(state) if xp is np else state, end
+
+            vectors = (a.astype(fast) for a in (point.theta, point.gradient))
+            state = *vectors, place(point.slope)
+            end = loop(xp, lambda c: c[1] < count, some, (state, np.int32(0)))[0]
+            return penalty.feasible(fetch(end[0]).astype(dtype))
+
+        def step(state: State) -> State:
+            old, trust, number = state.work
+            # Where the loss is flat just now, a little of its usual curvature stands in.
+            bend = xp.maximum(old.bend, 0.02 * curvature * problem.weight)
+            stiffness = top * bend.sum() + n_batches * (bend * norms).max()
+            new = survey(epoch(old, trust * metric / stiffness, number))
+            noise = 64 * design.eps * abs(old.objective) + floor
+            better = new.objective <= old.objective + noise
+            point = _Point(*(pick(better, a, b) for a, b in zip(new, old, strict=True)))
+            trust = xp.minimum(trust * pick(better, 1.1, 0.6), 2).astype(dtype)
+            value = point.objective + floor
+            optimality = scaling.optimality(
+                penalty, point.theta, point.gradient, diagonal, value, design.eps
+            )
+            done = (optimality <= aim) | (trust < 1e-6)
+            return State(point.theta, optimality, done, (point, trust, number + 1))
+
+        return step, first_state(theta, (first, xp.asarray(0.5, dtype)[()], 0))
+
+
+class SAG(SAGA):
+    """`SAGA`'s forerunner: it steps along the mean of the remembered slopes."""
+
+    unbiased = False
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        self.require(problem.penalty.smooth, "an L2 penalty without bounds, or none")

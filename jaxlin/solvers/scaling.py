@@ -1,0 +1,71 @@
+"""The scaled coordinates in which first-order methods step, and their optimality."""
+
+import numpy as np
+
+from jaxlin.backend import Array, inner, loop, namespace
+from jaxlin.design import Design
+from jaxlin.solvers.linalg import ratio
+from jaxlin.solvers.problem import Local, Problem
+from jaxlin.solvers.proximal import violation_size
+from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
+
+_POWER_STEPS = 6
+
+
+def inverse_scales(squares: Array) -> Array:
+    """1 / squares, and 1 for a column of zeros."""
+    return 1 / (squares + (squares == 0))
+
+
+def fit_to(penalty: Regulariser, steps: Array) -> Array:
+    """Per-coordinate steps that the penalty's proximal map can take."""
+    return penalty.common_step(steps) if isinstance(penalty, UserRegulariser) else steps
+
+
+def top_eigenvalue(design: Design, weight: Array, metric: Array) -> Array:
+    """Roughly the largest eigenvalue of the scaled Gram matrix, for a single output."""
+    xp, design = namespace(metric), design.replace(outputs=None)
+    root = xp.sqrt(metric)
+
+    def multiply(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        v, size, count = state
+        v = root * design.tdot(weight * design.dot(root * ratio(v, size)))
+        return v.astype(metric.dtype), xp.sqrt(v @ v).astype(metric.dtype), count + 1
+
+    v = 0.5 + xp.cos(xp.arange(len(metric), dtype=metric.dtype) * 2.4)
+    return loop(xp, lambda s: s[2] < _POWER_STEPS, multiply, (v, xp.sqrt(v @ v), 0))[1]
+
+
+def secant_curvature(value: Array, slope_squared: Array) -> Array:
+    """The curvature of a parabola with this height and slope. Kinked losses have one too."""
+    known = (value > 0) & (slope_squared > 0)
+    return namespace(value).where(known, ratio(slope_squared, 2 * value), 1)
+
+
+def slope_squared(problem: Problem, local: Local) -> Array:
+    """The weighted mean square of the loss's slope."""
+    weight = problem.weight
+    return (local.slope**2 / (weight + (weight == 0))).sum()
+
+
+def optimality(
+    penalty: Regulariser,
+    theta: Array,
+    gradient: Array,
+    diagonal: Array,
+    objective: Array,
+    eps: float,
+) -> Array:
+    """The length of the smallest subgradient, free of units.
+
+    `diagonal` stands for the diagonal of the loss's Hessian.
+    """
+    xp = namespace(theta)
+    diagonal = xp.maximum(diagonal + penalty.l2, np.finfo(theta.dtype).tiny ** 0.5)
+    if isinstance(penalty, UserRegulariser):
+        step = penalty.common_step(1 / diagonal)
+        violation = (theta - penalty.prox(theta - step * gradient, step)) / step
+    else:
+        violation = penalty.violation(theta, gradient)
+    sizes = violation_size(violation, theta, diagonal, objective, eps)
+    return xp.sqrt(inner(sizes, sizes)).astype(theta.dtype)
