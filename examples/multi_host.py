@@ -25,7 +25,8 @@ def load(part: int) -> tuple[np.ndarray, np.ndarray]:
     """Stands in for reading one file of the data set. The files differ in length."""
     rng = np.random.default_rng(part)
     X = rng.normal(loc=part, size=(1001 + 250 * part, 4))
-    return X, (X @ [1.0, -2.0, 0.0, 0.5] > rng.logistic(size=len(X))).astype(int)
+    score = X @ [1.0, -2.0, 0.0, 0.5] - rng.logistic(size=len(X))
+    return X, (score > 0).astype(int)
 
 
 def fit() -> None:

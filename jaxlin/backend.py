@@ -83,7 +83,8 @@ def stack_map(xp: Namespace, function: Callable[..., Array], *arrays: Array) -> 
     """Stack `function` over the leading axis of `arrays`, one slice at a time."""
     if xp is jnp:
         return jax.lax.map(lambda slices: function(*slices), arrays)
-    return np.stack([function(*slices) for slices in zip(*arrays, strict=True)])
+    # By index, since an array on several hosts cannot be iterated over.
+    return np.stack([function(*(a[i] for a in arrays)) for i in range(len(arrays[0]))])
 
 
 def clip(x: Array, low: Array, high: Array) -> Array:

@@ -127,6 +127,7 @@ ESTIMATORS = [
     (jl.LogisticRegression(l1_ratio=0.5), BINARY),
     (jl.LogisticRegression(), THREE),
     (jl.LogisticRegression(solver="newton-cg"), np.array(list("abc"))[THREE]),
+    (jl.LogisticRegression(solver="lbfgs", tol=1e-7), BINARY),
     (jl.LinearSVC(), BINARY),
     (jl.LinearSVC(loss="hinge"), BINARY),
     (jl.RidgeCV(store_cv_results=True), Y),
@@ -159,6 +160,18 @@ def test_estimators(mesh, model, y):
     if y.dtype.kind != "U":
         assert predicted.sharding.mesh == mesh and not predicted.is_fully_replicated
         assert_allclose(rows.unpad(predicted), expected.predict(X, OFFSET), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [jl.SGDRegressor, jl.SGDClassifier])
+def test_sgd_leaves_the_padding_out(kind):
+    model = kind(random_state=0)
+    found = clone(model).fit(*jl.shard_rows(X, THREE, WEIGHT))
+    assert_allclose(found.coef_, model.fit(X, THREE, WEIGHT).coef_, atol=1e-8)
+
+
+def test_lstsq_on_explicit_axes():
+    rows = jl.shard_rows(X[:100], Y[:100], mesh=EXPLICIT)
+    assert_allclose(jl.lstsq(rows.X, rows.y)[0], np.linalg.lstsq(X[:100], Y[:100])[0])
 
 
 def test_sweep():

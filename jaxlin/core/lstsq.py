@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxlin.backend import Array
 from jaxlin.core.inputs import as_floats, refuse_lossy_float32
+from jaxlin.core.solve import with_any_mesh
 from jaxlin.solvers.pseudoinverse import pseudoinverse
 
 
@@ -24,10 +25,14 @@ def lstsq(A: Any, b: Any) -> tuple[Array, Array, Array, Array]:
         )
     refuse_lossy_float32(A, "A")
     refuse_lossy_float32(b, "b")
-    return _lstsq(A, b)
+    return _placed(A, b)
 
 
 @jax.jit
+def _placed(A: Array, b: Array) -> tuple[Array, Array, Array, Array]:
+    return with_any_mesh(_lstsq, A)(A, b)
+
+
 def _lstsq(A: Array, b: Array) -> tuple[Array, Array, Array, Array]:
     with jax.default_matmul_precision("highest"):
         b = b.astype(A.dtype)

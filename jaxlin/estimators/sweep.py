@@ -61,8 +61,8 @@ class Sweep(Sequence[Any]):
                     X, None, coef.reshape(-1, X.shape[1]), intercept.ravel()
                 )
                 z = z.T.reshape(len(models), *shape, -1)
-            for model, one in zip(models, z, strict=True):
-                yield model._mean((one if offset is None else one + offset).T)
+            for k, model in enumerate(models):  # an array on several hosts has no iter
+                yield model._mean((z[k] if offset is None else z[k] + offset).T)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The predictions of every fit, stacked."""
