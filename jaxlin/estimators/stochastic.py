@@ -1,7 +1,6 @@
 """What the SGD estimators share: their settings, `partial_fit`, and runs in batches."""
 
 import math
-import warnings
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
@@ -21,6 +20,7 @@ from jaxlin.estimators.parameters import (
     number,
     one_of,
 )
+from jaxlin.estimators.warn import warn
 from jaxlin.losses import Loss
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.fit import fitting
@@ -186,11 +186,10 @@ class StochasticModel(Penalised):
         late = sum(not (model.converged_ or model.tol is None) for model in models)
         if late:
             share = f" in {late} of {len(models)} fits" if len(models) > 1 else ""
-            warnings.warn(
+            warn(
                 f"{type(self).__name__}: Maximum number of iteration reached before "
                 f"convergence{share}. Raise max_iter, eta0 or tol.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
 
     def _follow(

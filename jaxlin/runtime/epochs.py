@@ -11,7 +11,7 @@ from jaxlin.backend import Array
 from jaxlin.design.batches import DenseRows, power_of_two
 from jaxlin.runtime import staging
 from jaxlin.runtime.progress import Tick
-from jaxlin.solvers.epoch import Descent, Pace, Track, Walker, is_running
+from jaxlin.solvers.epoch import Descent, Track, Walker, is_running
 from jaxlin.solvers.table import Table
 
 _EPOCHS_PER_CALL = 64
@@ -23,15 +23,14 @@ _BUFFERS = 3
 
 
 class Lanes(NamedTuple):
-    """Runs that read the same batches, stacked. `pace` and `track` are packed as arrays,
-    because every separate argument slows a call down."""
+    """Runs that read the same batches, stacked."""
 
     descent: Descent
     target: Array
     walker: Walker
 
 
-@jax.jit
+@staging.compiled
 def _advance(
     table: Table, lanes: Lanes, orders: Array, controls: Array
 ) -> tuple[Walker, Array, Array]:
@@ -42,22 +41,20 @@ def _advance(
     first, last, stride, passes, closes = controls
     order, shuffle = orders
 
-    def running(pace: Array, track: Array) -> Array:
-        return is_running(Track(*track.T), Pace(*pace.T))
-
     def one(lane: Lanes, order: Array) -> Walker:
         descent, target, old = lane
-        descent = descent.replace(pace=Pace(*descent.pace))
         offset = table.offset
         if offset is not None and offset.ndim == 2:
             offset = offset[target]
         own = table.replace(y=table.y[target], offset=offset)
-        new = old._replace(track=Track(*old.track))
-        new = descent.visit(own, order, (first, last, stride), new)
-        closed, unclosed = jnp.stack(descent.close(new).track), jnp.stack(new.track)
-        new = new._replace(track=jnp.where(closes, closed, unclosed))
-        going = running(lane.descent.pace, old.track)
-        return jax.tree.map(lambda a, b: jnp.where(going, a, b), new, old)
+        new = descent.visit(own, order, (first, last, stride), old)
+        return new._replace(
+            track=jnp.where(closes, descent.close(new).track, new.track)
+        )
+
+    def unless_stopped(lane: Lanes, order: Array) -> Walker:
+        going, new = is_running(lane.walker, lane.descent), one(lane, order)
+        return jax.tree.map(lambda a, b: jnp.where(going, a, b), new, lane.walker)
 
     def epoch(state: tuple[Any, ...]) -> tuple[Any, ...]:
         walker, order, curve, done = state
@@ -68,7 +65,7 @@ def _advance(
             walker = one(jax.tree.map(lambda a: a[0], now), order)
             walker = jax.tree.map(lambda a: a[None], walker)
         else:
-            walker = jax.vmap(one, (0, None))(now, order)
+            walker = jax.vmap(unless_stopped, (0, None))(now, order)
         return (
             walker,
             order,
@@ -77,7 +74,7 @@ def _advance(
         )
 
     def going(state: tuple[Any, ...]) -> Array:
-        return (state[3] < passes) & running(lanes.descent.pace, state[0].track).any()
+        return (state[3] < passes) & is_running(state[0], lanes.descent).any()
 
     curve = jnp.zeros((_EPOCHS_PER_CALL, len(lanes.target)), lanes.walker.theta.dtype)
     walker, order, curve, _ = jax.lax.while_loop(
@@ -89,9 +86,11 @@ def _advance(
 class Feeder:
     """Runs epochs over a table of host arrays."""
 
-    def __init__(self, table: Table, entries: int, seed: int | None) -> None:
-        """Without a `seed`, the rows keep their order."""
-        self.table, self.seed = table, seed
+    def __init__(
+        self, table: Table, entries: int, seed: int | None, mapped: bool
+    ) -> None:
+        """Without a `seed`, the rows keep their order. `mapped` rows lie in a file."""
+        self.table, self.seed, self.mapped = table, seed, mapped
         self.n_rows = table.y.shape[-1]
         rows, size = table.rows, len(table.rows.shift)
         self.step_cost = (
@@ -129,17 +128,18 @@ class Feeder:
         Returns the walkers, and their objectives as (epochs, lanes).
         """
         rng = None if self.seed is None else np.random.default_rng(self.seed)
-        pace, curves, epochs = Pace(*lanes.descent.pace.T), [], 0
+        curves, epochs = [], 0
         steps = max(1, _WORK_PER_CALL // (len(lanes.target) * self.step_cost))
         rounds = self._streamed if self.streams else self._resident
         for walker, curve in rounds(lanes, rng, stride, steps * stride, closes):
-            track = Track(*np.asarray(walker.track).T)
+            walker = walker._replace(track=np.asarray(walker.track))
+            track = Track(*walker.track.T)
             fresh = int(track.epochs.max()) - epochs if closes else 1
             curves.append(np.asarray(curve)[:fresh])
             epochs += fresh
             for _ in range(fresh):
                 tick()
-            if not (closes and is_running(track, pace).any()):
+            if not (closes and is_running(walker, lanes.descent).any()):
                 break
         return jax.tree.map(np.asarray, walker), np.concatenate(curves)
 
@@ -193,7 +193,7 @@ class Feeder:
     def _blocks(self, rng: Any, height: int) -> Iterator[Array]:
         n, values = self.n_rows, self.table.rows.values
         # A file, or a matrix stored by columns, is slow to read at scattered rows.
-        in_runs = staging.is_mapped(values) or np.isfortran(values)
+        in_runs = self.mapped or np.isfortran(values)
         run = max(1, power_of_two(height) // 256) if in_runs else 1
         order = np.arange(n) if rng is None else rng.permutation(-(-n // run))
         if rng is not None and run > 1:

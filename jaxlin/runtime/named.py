@@ -102,7 +102,9 @@ def _can_copy(matrix: Any) -> bool:
         return True
     values = matrix.values
     return not (
-        on_device(values) or staging.is_mapped(values) or values.size > _LARGEST_COPY
+        on_device(values)
+        or getattr(matrix, "streamed", False)
+        or values.size > _LARGEST_COPY
     )
 
 

@@ -1,9 +1,11 @@
 """Host rows made ready for a compiled loop: padded to size buckets, copied at most once."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
+import jaxlib
 import numpy as np
 
 from jaxlin.backend import Array
@@ -13,8 +15,18 @@ from jaxlin.design.tiles import WIDEST_TILE, cut_rows
 from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.threads import for_each
 
+T = TypeVar("T")
+
+_OLD_EMITTERS = jaxlib.__version__.startswith("0.10.")
 _ALIGNMENT = 64  # bytes: JAX on a CPU adopts such a buffer without copying it
 _CACHED = 2**16  # entries
+
+
+def compiled(function: Callable[..., T]) -> Callable[..., T]:
+    """`jit`, for a kernel of many tiny operations whose compilation is most of its cost."""
+    # JAX 0.10 still has XLA's older CPU code generator, which is twice as quick.
+    quick = {"xla_cpu_use_fusion_emitters": False}
+    return jax.jit(function, compiler_options=quick if _OLD_EMITTERS else None)
 
 
 def bucket(n_rows: int) -> int:
@@ -35,13 +47,6 @@ def padded(array: Array, length: int, axis: int = -1, dtype: Any = None) -> Arra
     room = aligned_zeros(tuple(shape), dtype or array.dtype)
     room[tuple(map(slice, array.shape))] = array
     return room
-
-
-def is_mapped(values: Any) -> bool:
-    """Whether an array is a view of a file."""
-    while isinstance(values, np.ndarray) and not isinstance(values, np.memmap):
-        values = values.base
-    return isinstance(values, np.memmap)
 
 
 def host_rows(matrix: Any) -> Rows:
@@ -73,7 +78,7 @@ def row_norms(rows: Rows, metric: Array) -> Array:
 
 
 def resident(rows: Rows, length: int) -> Rows:
-    """A copy on JAX's device, with room for `length` rows."""
+    """A copy with room for `length` rows."""
     if isinstance(rows, DenseRows):
         rows = rows.replace(values=padded(rows.values, length, 0, rows.shift.dtype))
     else:
@@ -83,4 +88,5 @@ def resident(rows: Rows, length: int) -> Rows:
             index=padded(rows.index, tiles, 0),
             pointer=padded(rows.pointer, length + 1),
         )
-    return jax.device_put(rows)
+    # Placing a small array costs more than passing it to every call.
+    return jax.device_put(rows) if rows.values.size > SMALL else rows

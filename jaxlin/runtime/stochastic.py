@@ -127,7 +127,7 @@ class Course:
             rows, data.y, data.offset, notes, design.intercept, None, self.capacity
         )
         seed = solver.seed if solver.shuffle else None
-        self.feeder = Feeder(table, data.matrix.entries, seed)
+        self.feeder = Feeder(table, data.matrix.entries, seed, data.streamed)
 
     def _top_eigenvalue(self) -> Array:
         design, weight = self.data.design, self.data.shares
@@ -204,7 +204,7 @@ class _Lane:
         descent = Descent(
             loss, penalty, np.array(pace, dtype), metric, solver.optimizer, textbook
         )
-        walker = Walker(*vectors, walker.inner, np.array(walker.track, dtype))  # type: ignore[call-arg]
+        walker = Walker(*vectors, walker.inner, walker.track)  # type: ignore[call-arg]
         self.packed = Lanes(descent, np.int32(task.target), walker)
 
     def _level(self, problem: Problem) -> float:
@@ -259,7 +259,7 @@ class _Lane:
         leaves, tree = jax.tree.flatten(walker.inner)
         if list(map(np.shape, leaves)) == list(map(np.shape, memory["optimizer"])):
             walker = walker._replace(inner=tree.unflatten(memory["optimizer"]))
-        return walker._replace(pull=memory["pull"], track=track)
+        return walker._replace(pull=memory["pull"], track=np.array(track, dtype))
 
     def _measure(self, coef: Array, intercept: Array) -> tuple[float, float, float]:
         """A model's objective, optimality and mean squared slope on this data."""

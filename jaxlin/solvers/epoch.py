@@ -55,20 +55,24 @@ class Walker(NamedTuple):
     pull: Array  # a subgradient of the penalty at θ
     mean: Array  # of the iterates, or None
     inner: Any  # the optax state, or None
-    track: Any
+    track: Array  # a packed `Track`
 
     def answer(self) -> Array:
         if self.mean is None:
             return self.theta
-        return jnp.where(self.track.averaged > 0, self.mean, self.theta)
+        return jnp.where(Track(*self.track).averaged > 0, self.mean, self.theta)
 
 
 class Descent(Frozen):
-    """What stays the same throughout a run. `metric` scales each coordinate's step."""
+    """What stays the same throughout a run. `metric` scales each coordinate's step.
+
+    The `Pace`, like the `Track`, is packed in one array and unpacked where it is used:
+    each loose scalar would cost a kernel to compile and an argument to pass.
+    """
 
     loss: Loss
     penalty: Regulariser
-    pace: Any
+    pace: Array
     metric: Array
     optimizer: Any = static()
     textbook: bool = static()
@@ -80,10 +84,10 @@ class Descent(Frozen):
 
         The table's notes are each row's weight, validation weight and squared length.
         """
-        pace, (first, last, stride) = self.pace, span
+        first, last, stride = span
 
         def step(i: Array, walker: Walker) -> Walker:
-            theta, track = walker.theta, walker.track
+            theta, track, pace = walker.theta, Track(*walker.track), Pace(*self.pace)
             start = first + i * stride
             count = jnp.minimum(stride, last - start)
             batch = table.batch(order, start, count)
@@ -99,7 +103,9 @@ class Descent(Frozen):
                 # A far or heavy row would overshoot; this fades as the step shrinks.
                 reach = jnp.minimum(eta, pace.guard) * pace.curvature * weight * norm
                 gradient = batch.design.tdot(slope / (count * jnp.maximum(reach, 1)))
-                walker = self._descend(walker, gradient, eta * pace.gain, count)
+                memory = jnp.maximum(jnp.minimum(track.seen / 4, pace.horizon), count)
+                eta = eta * pace.gain
+                walker = self._descend(walker, gradient, eta * count, eta * memory)
             else:
                 gradient = batch.design.tdot(slope / count)
                 walker = self._optimise(walker, gradient, loss / count)
@@ -114,24 +120,21 @@ class Descent(Frozen):
                 share = fresh / jnp.maximum(track.averaged, 1)
                 mean = walker.mean + share * (walker.theta - walker.mean)
                 walker = walker._replace(mean=mean)
-            return walker._replace(track=track)
+            return walker._replace(track=jnp.stack(track))
 
         return jax.lax.fori_loop(0, -((first - last) // stride), step, walker)
 
     def _descend(
-        self, walker: Walker, gradient: Array, eta: Array, count: Array
+        self, walker: Walker, gradient: Array, step: Array, memory: Array
     ) -> Walker:
-        theta, penalty, step = walker.theta, self.penalty, eta * count
+        theta, penalty = walker.theta, self.penalty
         if self.textbook:
             theta = theta * jnp.maximum(1 - step * penalty.l2, 0) - step * gradient
             if not isinstance(penalty, UserRegulariser):
                 penalty = penalty.replace(l2=0.0)
             return walker._replace(theta=penalty.prox(theta, step * self.metric))
-        memory = jnp.maximum(
-            jnp.minimum(walker.track.seen / 4, self.pace.horizon), count
-        )
         move = -step * self.metric * (gradient + walker.pull)
-        return self._settle(walker, move, eta * memory)
+        return self._settle(walker, move, memory)
 
     def _optimise(self, walker: Walker, gradient: Array, value: Array) -> Walker:
         import optax  # slow to import
@@ -145,7 +148,7 @@ class Descent(Frozen):
         )
         inner = jax.tree.map(lambda a, b: a.astype(b.dtype), inner, walker.inner)
         move = (root * update).astype(root.dtype)
-        return self._settle(walker._replace(inner=inner), move, self.pace.gain)
+        return self._settle(walker._replace(inner=inner), move, Pace(*self.pace).gain)
 
     def _settle(self, walker: Walker, move: Array, memory: Array) -> Walker:
         """A proximal step that remembers the penalty's pull.
@@ -161,7 +164,7 @@ class Descent(Frozen):
 
     def close(self, walker: Walker) -> Walker:
         """End an epoch: judge its objective, adapt the step, and say whether to stop."""
-        pace, track = self.pace, walker.track
+        pace, track = Pace(*self.pace), Track(*walker.track)
         objective = track.loss / pace.n_rows + self.penalty(walker.theta)
         watched = jnp.where(pace.validates, track.held_loss / pace.n_rows, objective)
         # Between the two, neither an exact fit nor a hopeless one goes on for ever.
@@ -182,9 +185,10 @@ class Descent(Frozen):
             epochs=track.epochs + 1,
             settled=(stalled & ~cut).astype(objective.dtype),
         )
-        return walker._replace(track=track)
+        return walker._replace(track=jnp.stack(track))
 
 
-def is_running(track: Track, pace: Pace) -> Array:
+def is_running(walker: Walker, descent: Descent) -> Array:
+    track, pace = Track(*walker.track.T), Pace(*descent.pace.T)
     alive = (track.epochs == 0) | (abs(track.objective) < float("inf"))
     return alive & (track.settled == 0) & (track.epochs < pace.max_iter)

@@ -128,7 +128,8 @@ class SGD(Solver):
         inner = None
         if self.optimizer is not None:
             inner = self.optimizer.init(jnp.asarray(theta / metric**0.5))
-        return Walker(theta, pull, theta if self.average else None, inner, Track())
+        track = np.array(Track(), theta.dtype)
+        return Walker(theta, pull, theta if self.average else None, inner, track)
 
     def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
         design, penalty, dtype = problem.design, problem.penalty, theta.dtype
@@ -148,7 +149,7 @@ class SGD(Solver):
         capacity = self.batch_size or capacity_for(rows, n)
         alpha = (penalty.l2 if penalty.l1 is None else penalty.l2 + penalty.l1).max()
         pace, stride = self.plan(terrain, alpha, capacity, rows.least_batch())
-        pace = Pace(*(jnp.asarray(a, dtype) for a in pace._replace(tol=self.tol**2)))
+        packed = jnp.array(pace._replace(tol=self.tol**2), dtype)
         norms = rows.norms(metric[: design.matrix.shape[1]]) + design.intercept
         notes = jnp.stack([n * problem.weight, 0 * norms, norms])
         table = Table(
@@ -161,7 +162,9 @@ class SGD(Solver):
             capacity,
         )
         textbook = not self.precondition
-        descent = Descent(problem.loss, penalty, pace, metric, self.optimizer, textbook)
+        descent = Descent(
+            problem.loss, penalty, packed, metric, self.optimizer, textbook
+        )
         order = shuffle = jnp.arange(n, dtype="int32")
         if self.shuffle:
             shuffle = jax.random.permutation(jax.random.key(self.seed), order)
@@ -182,6 +185,4 @@ class SGD(Solver):
             done = optimality <= jnp.maximum(self.tol, resolution(design.eps) / 10)
             return State(theta, optimality, done, (walker, order))
 
-        walker = self.walker(penalty, theta, metric)
-        track = Track(*(jnp.asarray(a, dtype) for a in walker.track))
-        return step, first_state(theta, (walker._replace(track=track), order))
+        return step, first_state(theta, (self.walker(penalty, theta, metric), order))
