@@ -15,7 +15,6 @@ from jaxlin.estimators.logistic import LogisticModel, LogisticRegression
 from jaxlin.estimators.parameters import (
     BOOL,
     NONE,
-    POSITIVE,
     SHARE,
     array_of,
     estimator,
@@ -50,7 +49,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     use_legacy_attributes: bool | None = None
 
     _parameters = {
-        "Cs": (NONE | integer() | array_of(POSITIVE)).means(
+        "Cs": (NONE | integer() | array_of(number(ends="(]"))).means(
             "The candidates, or how many to space from 1e-4 to 1e4. None is ten."
         ),
         "alphas": (NONE | integer() | array_of(number())).means("The same, for 1 / C."),
@@ -84,13 +83,14 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         """The scorer, told about the classes, since a fold may lack some."""
         if self.scoring is None:
             return _accuracy
-        scorer = copy.copy(get_scorer(self.scoring))
+        scorer = get_scorer(self.scoring)
         if hasattr(scorer, "_kwargs"):
             known = {"labels": self.classes_}
             if len(self.classes_) == 2:
                 known["pos_label"] = self.classes_[1]
             accepted = metric_parameters(scorer)
             known = {name: value for name, value in known.items() if name in accepted}
+            scorer = copy.copy(scorer)
             scorer._kwargs = known | scorer._kwargs
         return scorer
 
@@ -136,7 +136,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             return
 
         def older(values: Array) -> Array:
-            return values[:, 0] if self.l1_ratios is None else values.swapaxes(1, 2)
+            bare = self.l1_ratios is None and self.alphas is None
+            return values[:, 0] if bare else values.swapaxes(1, 2)
 
         labels = self.classes_[-len(self.coef_) :]
         paths = older(self.coefs_paths_)

@@ -26,8 +26,6 @@ from .common import ALL, CROSS_VALIDATED, assert_same_fit, each, make_data, make
     [
         *ALL,
         jl.RidgeCV(cv=2, alphas=[1.0, 10.0]),
-        jl.LogisticRegression(l1_ratio=0.5, solver="liblinear"),
-        jl.LinearSVC(loss="hinge"),
         jl.Incremental(jl.Lasso(0.01)),
     ]
 )

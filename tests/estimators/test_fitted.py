@@ -100,7 +100,7 @@ def test_a_verbose_sweep_counts_models(capsys):
 
 
 @pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parent.glob("pickles/*")), ids=str
+    "path", sorted(Path(__file__).parent.glob("pickles/*")), ids=lambda p: p.name
 )
 def test_pickles_of_earlier_releases_still_work(path):
     """Each file holds (X, y, [(model, its predictions)]). Never rewrite one."""

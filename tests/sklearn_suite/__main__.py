@@ -32,7 +32,8 @@ def main(arguments):
     paths = [str(ROOT / FILES[name]) for name in names or FILES]
     # This project's pytest settings, such as warnings as errors, are not theirs.
     isolated = ["-c", os.devnull, f"--rootdir={ROOT}", f"--confcutdir={ROOT}"]
-    quiet = ["-q", "--tb=short", "--disable-warnings", "-p", "no:cacheprovider"]
+    # Other traceback styles parse the long test files again for each failure.
+    quiet = ["-q", "--tb=native", "--disable-warnings", "-p", "no:cacheprovider"]
     return pytest.main([*paths, *isolated, *quiet, *arguments[len(names) :]], [Judge()])
 
 

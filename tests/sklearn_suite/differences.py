@@ -9,6 +9,16 @@ NO_ERROR = "DID NOT RAISE"
 NO_WARNING = "DID NOT WARN"
 OTHER_WORDS = "Regex pattern did not match"
 
+#: These compare with a plain SGD loop, so they run with precondition=False, batch_size=1.
+TEXTBOOK = {
+    "late_onset_averaging_reached",
+    "average_binary_computed_correctly",
+    "sgd_multiclass_average",
+    "sgd_averaged_computed_correctly",
+    "sgd_averaged_partial_fit",
+    "average_sparse",
+}
+
 DIFFERENCES = {
     "The input or combination is supported, so there is nothing to refuse.": {
         "raises_value_error_if_positive_and_sparse": NO_ERROR,
@@ -18,6 +28,7 @@ DIFFERENCES = {
         "large_sparse_matrix": NO_ERROR,
         "liblinear_with_large_values": NO_ERROR,
         "liblinear_multiclass_raises": NO_ERROR,
+        "incompatible_solver_for_sparse_input": NO_ERROR,
         "linearsvc_parameters": NO_ERROR,
         "error_interior_point_future": NO_ERROR,
         "cv_estimators_reject_params_with_no_routing_enabled": NO_ERROR,
@@ -29,6 +40,7 @@ DIFFERENCES = {
         "l1_ratio_None_deprecated": NO_WARNING,
         "logisticregression_warns_with_n_jobs": NO_WARNING,
         "lr_scoring_warns": NO_WARNING,
+        "use_legacy_attributes_deprecated": NO_WARNING,
     },
     "The fit reaches its optimum, so there is nothing to warn of.": {
         "ridge_fit_intercept_sparse_sag": NO_WARNING,
@@ -45,6 +57,10 @@ DIFFERENCES = {
         "enet_nonfinite_params": "too large to square",
         "enet_l1_ratio": "Give the alphas",
         "max_iter": "did not converge",
+        "huber_max_iter": "did not converge",
+        "tol_parameter": "Maximum number of iteration reached",
+        "underflow_or_overflow": "too large to square",
+        "partial_fit_weight_class_balanced": "Give the weights as a dict",
         "linear_svm_convergence_warnings": "did not converge",
     },
     "Results are float64 unless dtype='float32' is asked for.": {
@@ -57,10 +73,11 @@ DIFFERENCES = {
         "n_iter": "n_iter_",
         "warm_start_convergence": "assert 1 == 0",
         "huber_warm_start": "n_iter_",
-        "newton_cholesky_fallback_to_lbfgs": f"{NO_WARNING}|n_iter_n",
+        "newton_cholesky_fallback_to_lbfgs": rf"{NO_WARNING}|int32\(\d+\) == np.int32",
         "lasso_dual_gap": r"Max absolute difference.*e-1\d",
     },
-    "copy_X, precompute and dual have no effect.": {
+    "copy_X, check_input, precompute and dual have no effect.": {
+        "check_input_false": NO_ERROR,
         "inplace_data_preprocessing": "> 0.42",
         "enet_copy_X_False_check_input_False": r"np\.any",
         "elasticnet_precompute_incorrect_gram": NO_ERROR,
@@ -72,6 +89,16 @@ DIFFERENCES = {
         "lr_penalty_l1ratio_incompatible": "contradicts",
     },
     "penalty=None ignores C without a warning.": {"penalty_none": NO_WARNING},
+    "early_stopping draws its own validation rows, and always leaves some to fit.": {
+        "validation_set_not_used_for_training": "Arrays are not equal",
+        "not_enough_sample_for_early_stopping": NO_ERROR,
+    },
+    "Sparse SGD equals dense SGD: the intercept's step is not damped.": dict.fromkeys(
+        TEXTBOOK, r"\[SparseSGD.*not almost equal"
+    ),
+    "The optimum's coefficients are near 1e-6, where the test expects zeros.": {
+        "large_regularization": r"\[l2\].*e-06 \(ACTUAL",
+    },
     "max_iter must be at least 1.": {"zero_max_iter": "'max_iter' parameter"},
     "RidgeClassifier refuses data of one class, as the other classifiers do.": {
         "model_pipeline_same_dense_and_sparse": "only one class",
@@ -80,7 +107,8 @@ DIFFERENCES = {
         "linearsvc_crammer_singer": "'multi_class' parameter",
         "crammer_singer_binary": "'multi_class' parameter",
     },
-    "Cross-validation takes sample_weight, offset and groups, but no other metadata.": {
+    "fit takes named arguments only, with or without metadata routing.": {
+        "logistic_regression_passing_params_without_enabling_metadata_routing": "extra_param",
         "passing_params_without_enabling_metadata_routing": "extra_param",
         "lr_cv_scores_differ_when_sample_weight_is_requested": NO_ERROR,
     },
@@ -88,9 +116,9 @@ DIFFERENCES = {
         "lassoCV_does_not_set_precompute": "assert 0 > 0",
         "logistic_cv_multinomial_score": "_log_reg_scoring_path",
         "logreg_predict_proba_multinomial": "_predict_proba_lr",
-        "warm_start": "_get_loss",
         "tweedie_link_argument": "_base_loss",
         "tweedie_link_auto": "_base_loss",
+        "plain_has_no_average_attr": "_average_coef",
     },
     "The test compares to 7 decimals with a scikit-learn fit that stops at tol=1e-4.": {
         "1d_multioutput_enet_and_multitask_enet_cv": "not almost equal to 7",
@@ -102,9 +130,9 @@ DIFFERENCES = {
 }
 
 
-def reason_for(test, error):
-    """Why `test`, a function's name, may fail with this exception; or None."""
-    chain = []
+def reason_for(case, error):
+    """Why a case, named with its parameters, may fail with this exception; or None."""
+    test, chain = case.partition("[")[0], [case]
     while error is not None:
         chain.append(str(error))
         error = error.__context__

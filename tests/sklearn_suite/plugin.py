@@ -11,7 +11,7 @@ import sklearn.linear_model
 import sklearn.svm
 
 import jaxlin
-from tests.sklearn_suite.differences import reason_for
+from tests.sklearn_suite.differences import TEXTBOOK, reason_for
 
 OURS = {
     name: getattr(jaxlin, name)
@@ -30,6 +30,20 @@ def swap(modules):
     for patch in patches:
         patch.start()
     return patches
+
+
+def lend_losses():
+    """The GLM tests ask a model for its private loss object to find the true optimum."""
+
+    def lend(original):
+        def get_loss(self):
+            family = {k: v for k, v in vars(self).items() if k in ("power", "link")}
+            return original(**family)._get_loss()
+
+        return get_loss
+
+    for name in "PoissonRegressor", "GammaRegressor", "TweedieRegressor":
+        OURS[name]._get_loss = lend(getattr(sklearn.linear_model, name))
 
 
 class Judge:
@@ -51,6 +65,7 @@ class Judge:
         for base in {base for kind in OURS.values() for base in kind.__mro__}:
             for name in {"fit", "partial_fit"} & set(vars(base)):
                 setattr(base, name, self.watch(vars(base)[name]))
+        lend_losses()
         swap([sklearn.linear_model, sklearn.svm])
         # Tests import from private modules too, but scikit-learn's own code needs the
         # originals back when it runs.
@@ -62,6 +77,13 @@ class Judge:
             for patch in patches:
                 patch.stop()
 
+    @pytest.fixture(autouse=True)
+    def textbook_sgd(self, request, monkeypatch):
+        if request.node.originalname.removeprefix("test_") in TEXTBOOK:
+            for kind in jaxlin.SGDClassifier, jaxlin.SGDRegressor:
+                monkeypatch.setitem(kind.__init__.__kwdefaults__, "precondition", False)
+                monkeypatch.setitem(kind.__init__.__kwdefaults__, "batch_size", 1)
+
     def pytest_runtest_logstart(self):
         self.reached = False
 
@@ -70,7 +92,7 @@ class Judge:
         report = yield
         if report.skipped or (report.passed and call.when != "call"):
             return report
-        reason = report.failed and reason_for(item.originalname, call.excinfo.value)
+        reason = report.failed and reason_for(item.name, call.excinfo.value)
         if not self.reached:
             verdict = "not counted"
         elif report.passed:
