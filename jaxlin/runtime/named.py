@@ -82,7 +82,9 @@ def solve_by_name(
     # methods cannot tell.
     if budget <= _TINY_BUDGET or (finished and not problem.penalty.lets_escape()):
         return result, task.method
-    theta = result.theta if np.isfinite(result.theta).all() else theta
+    # An unfinished, unpenalised run may have drifted far along a flat direction.
+    adrift = problem.penalty.lets_escape() and not finished
+    theta = theta if adrift or not np.isfinite(result.theta).all() else result.theta
     rest, name = otherwise(task._replace(max_iter=None), problem, theta)
     name = task.method if finished else f"{task.method}+{name}"
     return rest._replace(n_iter=result.n_iter), name

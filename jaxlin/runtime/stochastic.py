@@ -258,7 +258,9 @@ class _Lane:
             track = track._replace(averaged=memory["averaged"])
         leaves, tree = jax.tree.flatten(walker.inner)
         if list(map(np.shape, leaves)) == list(map(np.shape, memory["optimizer"])):
-            walker = walker._replace(inner=tree.unflatten(memory["optimizer"]))
+            walker = walker._replace(
+                inner=jax.tree.unflatten(tree, memory["optimizer"])
+            )
         return walker._replace(pull=memory["pull"], track=np.array(track, dtype))
 
     def _measure(self, coef: Array, intercept: Array) -> tuple[float, float, float]:

@@ -65,15 +65,16 @@ class LBFGS(Solver):
 
         def step(state: State) -> State:
             theta, (trial, pairs) = state.theta, state.work
-            gradient = design.tdot(trial.local.slope) + penalty.l2 * theta
+            gradient = problem.gradient(trial) + penalty.l2 * theta
             scaled = (root * gradient / unit).astype(theta.dtype)
             uphill, pairs = _uphill(self.memory, pairs, scaled, theta / root)
             direction = -root * fetch(uphill)
             descent = abs(inner(gradient, direction))
             value = abs(trial.local.value + penalty(theta)) + floor
-            move = design.dot(direction)
+            move, full = problem.probe(trial.z, direction)
+            target = theta + direction
             trial = search(
-                problem, trial, theta, theta + direction, direction, move, descent
+                problem, trial, full, theta, target, direction, move, descent, 1e6
             )
             t = trial.length
             gain = xp.maximum(descent * xp.maximum(t, 1), unit * inner(scaled, scaled))

@@ -1,0 +1,197 @@
+"""SGD: the textbook update, raw data, chunks, storage and failure."""
+
+import pickle
+
+import jax
+import numpy as np
+import optax
+import pytest
+from scipy import sparse
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+
+import jaxlin as jl
+from jaxlin import losses, penalties, solvers
+from jaxlin.runtime import epochs
+
+
+def table(n=400, seed=0):
+    """Standard columns, the same in raw units, and a target that ignores two of them."""
+    rng = np.random.default_rng(seed)
+    Z = rng.normal(size=(n, 5))
+    X = Z * [1e6, 1.0, 300.0, 1.0, 1.0] + [1.7e9, 0.0, 2e4, 5.0, 0.0]
+    return Z, X, Z @ [2.0, -3.0, 1.0, 0.0, 0.0] + 10 + 0.3 * rng.normal(size=n)
+
+
+def plain_loop(X, y, weight, slope, step, l1, l2, passes):
+    w, b, t, iterates = np.zeros(X.shape[1]), 0.0, 1, []
+    for i in np.tile(np.arange(len(y)), passes):
+        eta, g = step(t), weight[i] * slope(X[i] @ w + b, y[i])
+        w = w * max(0, 1 - eta * l2) - eta * g * X[i]
+        w, b, t = np.sign(w) * np.maximum(abs(w) - eta * l1, 0), b - eta * g, t + 1
+        iterates.append(np.append(w, b))
+    return np.array(iterates)
+
+
+TEXTBOOK = dict(precondition=False, batch_size=1, shuffle=False, tol=None, max_iter=3)
+STEPS = {
+    "constant": lambda t: 0.01,
+    "invscaling": lambda t: 0.01 / t**0.25,
+    "optimal": lambda t: 1 / (0.05 * (0.05**-0.75 + t - 1)),
+}
+
+
+@pytest.mark.parametrize("schedule", STEPS)
+def test_textbook_classifier_matches_a_plain_loop(schedule):
+    Z, _, y = table(40)
+    labels, weight = y > 10, np.linspace(0.5, 3, 40)
+    model = jl.SGDClassifier(
+        "log_loss", penalty="elasticnet", alpha=0.05, l1_ratio=0.4, power_t=0.25
+    ).set_params(learning_rate=schedule, **TEXTBOOK)
+    model.fit(Z, labels, weight)
+    want = plain_loop(
+        Z, labels, weight, lambda z, y: expit(z) - y, STEPS[schedule], 0.02, 0.03, 3
+    )
+    np.testing.assert_allclose(np.append(model.coef_, model.intercept_), want[-1], 1e-9)
+    assert (model.t_, model.n_iter_, len(model.loss_curve_)) == (121, 3, 3)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+def test_textbook_average_matches_a_plain_loop_whole_and_in_chunks(storage):
+    Z, _, y = table(40)
+    want = plain_loop(Z, y, np.ones(40), np.subtract, STEPS["invscaling"], 0, 1e-4, 3)
+    whole = jl.SGDRegressor(average=50, **TEXTBOOK).fit(storage(Z), y)
+    chunked = jl.SGDRegressor(average=50, **TEXTBOOK)
+    for rows in np.split(np.tile(np.arange(40), 3), 6):
+        chunked = pickle.loads(
+            pickle.dumps(chunked.partial_fit(storage(Z[rows]), y[rows]))
+        )
+    for model in whole, chunked:
+        got = np.append(model.coef_, model.intercept_)
+        np.testing.assert_allclose(got, want[49:].mean(axis=0), 1e-9)
+
+
+@pytest.mark.parametrize("loss", ["squared_loss", "huber", "epsilon_insensitive"])
+def test_default_regressor_fits_raw_columns(loss):
+    _, X, y = table()
+    assert jl.SGDRegressor(loss, random_state=0).fit(X, y).score(X, y) > 0.99
+
+
+def test_default_classifier_fits_raw_columns_and_several_classes():
+    Z, X, _ = table()
+    labels = np.array(list("abc"))[Z[:, :3].argmax(axis=1)]
+    model = jl.SGDClassifier("modified_huber", random_state=0).fit(X, labels)
+    assert model.score(X, labels) > 0.95
+    np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+    assert not hasattr(jl.SGDClassifier(), "predict_proba")
+
+
+@pytest.mark.parametrize("optimizer", [None, optax.adam(0.02)])
+def test_l1_gives_the_lassos_exact_zeros(optimizer):
+    Z, _, y = table()
+    model = jl.SGDRegressor(
+        penalty="l1", alpha=0.2, optimizer=optimizer, random_state=0
+    )
+    want = jl.Lasso(0.2).fit(Z, y).coef_
+    np.testing.assert_allclose(model.fit(Z, y).coef_, want, atol=0.06)
+    np.testing.assert_array_equal(model.coef_ == 0, want == 0)
+
+
+def test_offset_and_bounds():
+    Z, _, y = table()
+    model = jl.SGDRegressor(bounds=(-1, None), random_state=0).fit(Z, y, offset=Z[:, 0])
+    want = jl.Ridge(0.04, bounds=(-1, None)).fit(Z, y, offset=Z[:, 0])
+    np.testing.assert_allclose(model.coef_, want.coef_, atol=0.05)
+    assert model.coef_[1] == -1
+
+
+def test_a_seed_repeats_whatever_the_storage():
+    _, X, y = table()
+    fits = [
+        jl.SGDRegressor(random_state=3).fit(A, y) for A in (X, X, sparse.csr_array(X))
+    ]
+    np.testing.assert_array_equal(fits[0].coef_, fits[1].coef_)
+    np.testing.assert_allclose(fits[0].predict(X), fits[2].predict(X), 1e-6)
+
+
+def test_streaming_and_short_calls_change_nothing(monkeypatch, tmp_path):
+    _, X, y = table()
+    model = jl.SGDRegressor(shuffle=False)
+    want = model.fit(X, y).coef_
+    monkeypatch.setattr(epochs, "_WORK_PER_CALL", 10_000)
+    np.testing.assert_allclose(model.fit(X, y).coef_, want, 1e-9)
+    monkeypatch.setattr(epochs, "_RESIDENT", 0)
+    monkeypatch.setattr(epochs, "_CHUNK", 500)
+    np.save(tmp_path / "X.npy", X)
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    np.testing.assert_allclose(model.fit(mapped, y).coef_, want, 1e-9)
+
+
+def test_partial_fit_learns_raw_columns_one_row_at_a_time():
+    _, X, y = table()
+    labels, model = y > 10, jl.SGDClassifier(random_state=0)
+    with pytest.raises(ValueError, match="classes must be passed"):
+        model.partial_fit(X, labels)
+    for i in range(300):
+        model.partial_fit(X[i : i + 1], labels[i : i + 1], classes=[False, True])
+    assert model.score(X, labels) > 0.9 and model.t_ == 301
+    with pytest.raises(ValueError, match="features"):
+        model.partial_fit(X[:, :2], labels)
+
+
+def test_divergence_raises_and_keeps_the_earlier_fit():
+    _, X, y = table()
+    model = jl.SGDRegressor(random_state=0).fit(X, y)
+    before = model.coef_.copy()
+    with pytest.raises(ValueError, match="diverged"):
+        model.set_params(eta0=100.0, learning_rate="constant").fit(X, y)
+    np.testing.assert_array_equal(model.coef_, before)
+
+
+def test_stopping_rules():
+    _, X, y = table()
+    with pytest.warns(ConvergenceWarning):
+        assert not jl.SGDRegressor(max_iter=2).fit(X, y).converged_
+    for more in {"early_stopping": True}, {"learning_rate": "adaptive"}:
+        model = jl.SGDRegressor(random_state=0, **more).fit(X, y)
+        assert model.converged_ and model.score(X, y) > 0.99
+
+
+def test_new_numbers_and_nearby_sizes_share_a_kernel():
+    _, X, y = table()
+    jl.SGDRegressor().fit(X, y)
+    kernels = epochs._advance._cache_size()
+    jl.SGDRegressor(alpha=0.01, eta0=0.1, tol=0.01, max_iter=500).fit(X[:333], y[:333])
+    assert epochs._advance._cache_size() == kernels
+
+
+def test_sweep_equals_separate_fits():
+    Z, _, y = table()
+    model = jl.SGDRegressor("huber", penalty="elasticnet", random_state=0)
+    grid = jl.sweep(model, Z, y, eta0=[0.01, 0.05], epsilon=[1.0, 2.0], l1_ratio=[0, 1])
+    for params, coef in zip(grid.params, grid.coef_, strict=True):
+        np.testing.assert_allclose(
+            model.set_params(**params).fit(Z, y).coef_, coef, 1e-7
+        )
+
+
+@pytest.mark.parametrize(
+    "storage, solver",
+    [
+        (np.asarray, solvers.SGD(max_iter=100)),
+        (sparse.csr_array, solvers.SGD(optimizer=optax.sgd(0.02, 0.5), max_iter=100)),
+    ],
+)
+def test_solve_under_jit_and_vmap(storage, solver):
+    Z, _, y = table()
+    X, alphas = storage(Z.astype("float32")), np.float32([0.05, 0.5])
+
+    def fit(alpha):
+        return jl.solve(
+            X, y, loss=losses.Squared(), penalty=penalties.L1(alpha), solver=solver
+        )
+
+    fits = jax.jit(jax.vmap(fit))(alphas)
+    want = [jl.Lasso(float(alpha)).fit(Z, y).coef_ for alpha in alphas]
+    np.testing.assert_allclose(fits.coef, want, atol=0.03)
+    assert (fits.converged == (fits.optimality <= 1.04e-3)).all()
