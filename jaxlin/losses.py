@@ -24,7 +24,7 @@ class Loss(Frozen):
 
     def __call__(self, z: Array, y: Array) -> Array:
         """The loss of each row."""
-        return self.derivatives(namespace(z, y).asarray(z), y)[0]
+        return self.derivatives(namespace(z, y, *vars(self).values()).asarray(z), y)[0]
 
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         """Each row's value and its first and second derivatives in `z`."""

@@ -30,7 +30,7 @@ def assert_matches_differences(function, point, step=1e-6, rtol=2e-5):
             return both({**point, name: new})[0]
 
         parts = jax.tree.map(np.vdot, gradient[name], direction)
-        want = (moved(step) - moved(-step)) / (2 * step)
+        want = float(moved(step) - moved(-step)) / (2 * step)
         assert sum(jax.tree.leaves(parts)) == pytest.approx(want, rel=rtol, abs=1e-6), (
             name
         )
@@ -89,7 +89,7 @@ def test_second_derivatives(name):
         )
 
     both = jax.jit(lambda a: jax.jvp(jax.grad(function), (a,), (1.0,)))
-    want = (both(0.05 + 1e-6)[0] - both(0.05 - 1e-6)[0]) / 2e-6
+    want = float(both(0.05 + 1e-6)[0] - both(0.05 - 1e-6)[0]) / 2e-6
     assert both(0.05)[1] == pytest.approx(want, rel=1e-4)
 
 
@@ -137,7 +137,7 @@ def test_gradient_at_repeated_singular_values_and_duplicate_columns():
 
     slope = jax.grad(lasso)
     assert slope(0.01, [0, 1, 2, 3, 3, 0]) == pytest.approx(
-        slope(0.01, [0, 1, 2, 3]), rel=1e-5
+        float(slope(0.01, [0, 1, 2, 3])), rel=1e-5
     )
 
 

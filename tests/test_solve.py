@@ -91,7 +91,7 @@ def test_every_loss_with_every_penalty(name):
     args = fit.coef, fit.intercept, X, ys[target]
     got = jl.objective(*args, loss=loss, penalty=penalty, sample_weight=weight)
     want = certificate.value(goal, X, ys[target], *map(np.asarray, args[:2]), weight)
-    assert got == pytest.approx(want, rel=1e-9, abs=1e-12)
+    assert float(got) == pytest.approx(want, rel=1e-9, abs=1e-12)
 
 
 @pytest.mark.parametrize("name", ["squared", "logistic", "multinomial", "hinge"])

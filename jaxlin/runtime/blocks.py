@@ -4,6 +4,7 @@ It may have any numeric type and memory order, or be a `numpy.memmap`; it is nev
 """
 
 import mmap
+import threading
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from jaxlin.solvers.curvature import draw_rows
 
 SMALL = 2**18  # entries: up to this, threads and blocks cost more than they save
 _CACHED = 2**16  # entries in a block that is written and then read again
+_REREAD = 2**20  # entries in a block that is read twice
 _STREAMED = 2**24  # entries in a block that is read once
 _LOADABLE = 2**23  # entries: a mapped file up to this size may be copied like any array
 _MILD = 100  # a mean within this many deviations of zero cancels few digits
@@ -142,6 +144,28 @@ class Blocks(Frozen):
         return add_up(
             term, self.shape[0], self._height(_CACHED, max(1000, self.shape[1]))
         )
+
+    def by_blocks(self, work: Callable[[slice], Any], outputs: int) -> tuple[Array, Any]:
+        """Run `work`, which may read its rows twice, on blocks that stay in cache.
+
+        It returns sums, which are added up, and a tree of arrays, which are joined.
+        """
+        n, joined, lock = self.shape[0], [], threading.Lock()
+
+        def term(span: slice) -> Array:
+            sums, rows = work(span)
+            leaves, tree = jax.tree.flatten(rows)
+            with lock:
+                if not joined:
+                    wholes = [np.empty((*a.shape[:-1], n), a.dtype) for a in leaves]
+                    joined.extend([wholes, tree])
+            for whole, part in zip(joined[0], leaves, strict=True):
+                whole[..., span] = part
+            return sums
+
+        height = self._height(_REREAD, 64)
+        sums = add_up(term, n, height if self.device else min(height, _CACHED // 2 // outputs + 256))
+        return sums, joined[1].unflatten(joined[0])
 
     def rows(self, index: Array) -> Self:
         if self.index is not None:

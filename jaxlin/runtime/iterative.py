@@ -11,6 +11,7 @@ from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
 from jaxlin.runtime.huber import fit_with_scale
 from jaxlin.runtime.named import name_of, named_solver, solve_by_name
+from jaxlin.runtime.subsample import rough_start
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.choice import choose
@@ -55,7 +56,7 @@ def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -
         theta = problem.design.unknowns(*task.start, data.shift)
     origin = problem.origin()
     if theta is None:
-        return origin
+        return origin if task.method != "auto" or task.joint_scale else rough_start(problem, origin)
     theta = problem.penalty.feasible(problem.canonical(theta))
 
     def value(theta: Array) -> Array:

@@ -60,6 +60,8 @@ _is_worker = contextvars.ContextVar("is_worker", default=False)
 
 def share_out(work: Callable[[Iterator[slice]], T], count: int, block: int) -> list[T]:
     """Split `range(count)` among the threads; each calls `work` on its own blocks."""
+    if _is_worker.get():
+        return [work(slice(i, min(i + block, count)) for i in range(0, count, block))]
     stop, report = threading.Event(), rows_read.get()
 
     def blocks(first: int, last: int) -> Iterator[slice]:
@@ -75,7 +77,7 @@ def share_out(work: Callable[[Iterator[slice]], T], count: int, block: int) -> l
         return work(blocks(first, last))
 
     with single_blas() as width:
-        width = 1 if _is_worker.get() else max(1, min(width, count))
+        width = max(1, min(width, count))
         edges = [count * i // width for i in range(width + 1)]
         # Each runs in a copy of the context, which carries NumPy's error state.
         calls = [

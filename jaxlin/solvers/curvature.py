@@ -45,6 +45,9 @@ class Curvature(Frozen):
     def times(self, move: Array) -> Array:
         return _times(self.weight, move)
 
+    def plus(self, factor: Array, weight: Array) -> Self:
+        return self.replace(weight=advance(self.weight, factor, weight))
+
     def along(self, move: Array) -> Array:
         """The second derivative of the loss along `move`."""
         return total(move, self.times(move))
@@ -107,6 +110,11 @@ def curvature_type(loss: Loss) -> type[Curvature]:
 def total(a: Array, b: Array) -> Array:
     """The inner product of two row-sized arrays, as a scalar for the solver."""
     return fetch(_total(a, b))
+
+
+@kernel
+def advance(z: Array, step: Array, move: Array) -> Array:
+    return z + namespace(z).asarray(step, z.dtype) * move
 
 
 @kernel

@@ -6,15 +6,9 @@ import numpy as np
 
 from jaxlin.backend import Array, inner, loop, namespace, pick
 from jaxlin.solvers.curvature import total
-from jaxlin.solvers.problem import Local, Problem, advance
+from jaxlin.solvers.problem import Problem, Trial, advance
 
 _MAX_TRIALS = 60
-
-
-class Trial(NamedTuple):
-    length: Array
-    z: Array
-    local: Local
 
 
 class _Bracket(NamedTuple):
@@ -29,13 +23,15 @@ class _Bracket(NamedTuple):
 def search(
     problem: Problem,
     start: Trial,
+    full: Trial,
     theta: Array,
     target: Array,
     direction: Array,
     move: Array,
     descent: Array,
+    longest: Array,
 ) -> Trial:
-    """Find where the objective's slope along the step has shrunk from `descent`.
+    """From the `full` step, find where the objective's slope has shrunk from `descent`.
 
     Slopes stay accurate long after differences of values have drowned in rounding. The
     rough part of the penalty is replaced by its chord, which lies above it.
@@ -43,14 +39,12 @@ def search(
     xp, penalty = namespace(theta), problem.penalty
     pull = inner(penalty.l2 * theta, direction) + penalty.rough_change(theta, target)
     stiffness = inner(penalty.l2 * direction, direction)
-    longest = 1e6 if penalty.smooth else 1.0
     noise = 64 * problem.design.eps * abs(start.local.value)
-    flat = 0.1 * descent
+    # A gradient in hand is worth more than a slightly better length.
+    flat = (0.1 if full.gradient is None else 0.3) * descent
 
-    def step(s: _Bracket) -> _Bracket:
-        t = s.next
-        z = advance(start.z, t, move)
-        local = problem.evaluate(z)
+    def judge(s: _Bracket) -> _Bracket:
+        t, _, local, _ = s.trial
         slope = total(move, local.slope) + pull + t * stiffness
         rise = local.value - start.local.value + t * (pull + 0.5 * t * stiffness)
         falling = (slope <= 0) & (rise < np.inf)
@@ -58,23 +52,25 @@ def search(
         level = abs(slope) <= pick(t == longest, 0.7 * descent, flat)
         accepted = pick(falling, level | (t >= longest), level & (rise <= noise))
         accepted = accepted | ((descent <= noise) & (abs(rise) <= noise))
-        low, high = pick(falling, t, s.low), pick(falling, s.high, t)
         if xp is np and accepted:
-            return _Bracket(Trial(t, z, local), low, high, t, accepted, s.tries)
+            return s._replace(accepted=accepted)
+        low, high = pick(falling, t, s.low), pick(falling, s.high, t)
         newton = t - slope / (local.curvature.along(move) + stiffness)
         split = pick(low > 0, xp.sqrt(low * high), high / 10)
         split = pick(high < np.inf, split, xp.minimum(4 * t, longest))
         # Far up an exponential wall, Newton's method comes down too slowly.
-        reach = pick(
-            falling, xp.minimum(high, 4 * t), pick(slope < 10 * descent, t, split)
-        )
+        reach = pick(falling, xp.minimum(high, 4 * t), pick(slope < 10 * descent, t, split))
         inside = (low < newton) & (newton < reach) & (s.tries % 4 < 3)
         following = pick(inside, xp.minimum(newton, longest), split)
-        narrow = (low > 0.99 * high) & falling
-        following = pick((low > 0.99 * high) | (s.tries == _MAX_TRIALS), low, following)
-        over = accepted | narrow | (s.tries > _MAX_TRIALS) | (descent != descent)
-        return _Bracket(Trial(t, z, local), low, high, following, over, s.tries + 1)
+        narrow = low > 0.99 * high
+        following = pick(narrow | (s.tries == _MAX_TRIALS), low, following)
+        over = accepted | (narrow & falling) | (s.tries > _MAX_TRIALS) | (descent != descent)
+        return _Bracket(s.trial, low, high, following, over, s.tries + 1)
 
-    zero = 0 * start.length
-    first = _Bracket(start, zero, zero + np.inf, zero + 1, zero > 0, 0)
+    def step(s: _Bracket) -> _Bracket:
+        z = advance(start.z, s.next, move)
+        return judge(s._replace(trial=Trial(s.next, z, problem.evaluate(z))))
+
+    zero = 0 * full.length
+    first = judge(_Bracket(full, zero, zero + np.inf, zero, zero > 0, 0))
     return loop(xp, lambda s: ~s.accepted, step, first).trial

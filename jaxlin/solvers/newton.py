@@ -15,7 +15,8 @@ from jaxlin.backend import (
     pick,
     static,
 )
-from jaxlin.losses import Loss, PiecewiseLinear
+from jaxlin.losses import PiecewiseLinear
+from jaxlin.solvers import tails
 from jaxlin.solvers.base import Solver, State, Step, first_state, resolution
 from jaxlin.solvers.curvature import Curvature, Softmax
 from jaxlin.solvers.hessian import (
@@ -28,8 +29,8 @@ from jaxlin.solvers.hessian import (
     sample_size,
 )
 from jaxlin.solvers.linalg import ratio
-from jaxlin.solvers.linesearch import Trial, search
-from jaxlin.solvers.problem import Local, Problem
+from jaxlin.solvers.linesearch import search
+from jaxlin.solvers.problem import Local, Problem, Trial
 from jaxlin.solvers.proximal import Quadratic, minimise
 
 _NEARLY_THERE = 0.03  # below this optimality the Hessian has all but stopped changing
@@ -42,6 +43,7 @@ class Memory(NamedTuple):
     matrix: Array
     gradient: Array
     step: Array
+    move: Array
     damping: Array
     slow: Array
     exact: Array  # a sample of the rows has been found wanting
@@ -63,7 +65,7 @@ class Newton(Solver):
             require_memory(problem.design.size, "Newton's method")
 
     def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
-        return NewtonSteps(problem, self.form).start(problem, theta, self.tol)
+        return NewtonSteps(problem, self.form).start(problem, theta, self.tol, needs_z=False)
 
 
 class NewtonCG(Newton):
@@ -73,46 +75,46 @@ class NewtonCG(Newton):
 
 
 class NewtonSteps:
-    """Newton's method on one design, for any losses that are fitted to it in turn."""
+    """Newton's method on one problem. `start` may swap its loss and penalty."""
 
     def __init__(self, problem: Problem, form: Form | None) -> None:
         self.design = design = problem.design
         self.form = form or cheaper_form(design)
-        self.sample = sample_size(design, 50) if self.form == "matrix" else None
-        # Where the loss is flat, least-squares curvature stands in for the missing one.
-        self.metric = None
+        self.sample = sample_size(design, 60) if self.form == "matrix" else None
+
+    def _gram(self, problem: Problem, curvature: Curvature, damping: Array, sample: int | None) -> Array:
+        """Where the loss is flat, `damping` of least-squares curvature stands in."""
         if problem.loss.has_flats:
-            xp, outputs = namespace(problem.penalty.l2), design.outputs or 1
-            if self.form == "operator":
-                self.metric = xp.tile(problem.moment("squares"), outputs)
-            else:
-                gram = problem.moment("gram")
-                self.metric = (
-                    gram
-                    if outputs == 1
-                    else xp.kron(xp.eye(outputs, dtype=gram.dtype), gram)
-                )
+            if self._few_rows_bend(curvature):
+                return curvature.gram(self.design) + damping * problem.moment("gram")
+            curvature = curvature.plus(damping, problem.weight)
+        return curvature.gram(self.design, sample)
+
+    def _few_rows_bend(self, curvature: Curvature) -> bool:
+        if type(curvature.weight) is not np.ndarray:
+            return False
+        few = 2 * self.sample if self.sample else self.design.n_rows // 2
+        return np.count_nonzero(curvature.weight) <= few
 
     def _matrix(
-        self, curvature: Curvature, gradient: Array, state: State
+        self, problem: Problem, gradient: Array, damping: Array, state: State
     ) -> tuple[Array, Array]:
         """The Hessian matrix, and whether samples are no longer trusted."""
-        xp, memory = namespace(gradient), state.work
+        xp, memory, dtype = namespace(gradient), state.work, state.theta.dtype
+        curvature = memory.trial.local.curvature
 
         def full() -> tuple[Array, Array]:
-            return curvature.gram(self.design).astype(state.theta.dtype), np.True_
+            return self._gram(problem, curvature, damping, None).astype(dtype, copy=False), np.True_
 
         if self.sample is None:
             return full()
 
         def sampled() -> tuple[Array, Array]:
-            matrix = curvature.gram(self.design, self.sample).astype(state.theta.dtype)
+            matrix = self._gram(problem, curvature, damping, self.sample).astype(dtype)
             return matrix, ((matrix.diagonal() == 0) & (gradient != 0)).any()
 
         def fresh() -> tuple[Array, Array]:
-            matrix, wanting = branch(
-                xp, memory.exact, lambda: (memory.matrix, np.True_), sampled
-            )
+            matrix, wanting = branch(xp, memory.exact, lambda: (memory.matrix, np.True_), sampled)
             return branch(xp, wanting, full, lambda: (matrix, wanting))
 
         def corrected() -> tuple[Array, Array]:
@@ -123,23 +125,20 @@ class NewtonSteps:
             return matrix, memory.exact
 
         stale = memory.slow | (state.optimality > _NEARLY_THERE)
-        return branch(xp, self.metric is not None or stale, fresh, corrected)
+        if problem.loss.has_flats:
+            stale = xp is not np or stale or self._few_rows_bend(curvature)
+        return branch(xp, stale, fresh, corrected)
 
     def _hessian(
-        self,
-        problem: Problem,
-        matrix: Array,
-        local: Local,
-        damping: Array,
-        value: Array,
+        self, problem: Problem, matrix: Array, local: Local, damping: Array, value: Array
     ) -> Hessian:
-        design, xp = self.design, namespace(problem.penalty.l2)
+        design, xp, curvature = self.design, namespace(problem.penalty.l2), local.curvature
+        flats = problem.loss.has_flats
         if self.form == "operator":
-            extra = 0.0 if self.metric is None else damping * self.metric
-            return Operator.of(design, local.curvature, extra)
-        curvature = local.curvature
-        if self.metric is not None:
-            matrix = matrix + damping * self.metric
+            if not flats:
+                return Operator.of(design, curvature)
+            spread = xp.tile(problem.moment("squares"), design.outputs or 1)
+            return Operator.of(design, curvature, damping * spread)
         if isinstance(curvature, Softmax) and problem.penalty.smooth:
             # Moving all classes together changes nothing; stiffen that direction.
             mean = design.unflatten(matrix.diagonal()).mean(axis=0) / design.outputs
@@ -147,117 +146,94 @@ class NewtonSteps:
         explicit = Explicit(matrix, design.eps)
         if self.form == "matrix":
             return explicit
-        if self.metric is not None:
-            curvature = Curvature(curvature.weight + damping * problem.weight)
+        curvature = curvature.plus(damping, problem.weight) if flats else curvature
         floor = 30 * design.size * design.eps**1.25 * value
         return Operator(design, curvature, explicit.diagonal, 0.0, explicit, floor)
 
     def start(
-        self, problem: Problem, theta: Array, tol: Array, z: Array = None
+        self,
+        problem: Problem,
+        theta: Array,
+        tol: Array,
+        z: Array = None,
+        needs_z: bool = True,
     ) -> tuple[Step, State]:
-        """`z` is θ's predictions, if they are at hand."""
+        """`z` is θ's predictions, if they are at hand.
+
+        Unless the caller `needs_z` at the end, the last step is spared its pass.
+        """
         xp, design, penalty = namespace(theta), self.design, problem.penalty
-        eps = design.eps
+        eps, flats = design.eps, problem.loss.has_flats
         # Exact steps converge so fast that further digits are almost free.
         quick = self.form != "operator" and self.sample is None
-        aim = xp.maximum(tol * (1e-2 if quick else 1e-1), 0.1 * eps**0.5)
+        aim = xp.maximum(tol * (1e-2 if quick else 0.5), 0.1 * eps**0.5)
 
         def step(state: State) -> State:
             theta, memory = state.theta, state.work
-            _, z, local = memory.trial
-            gradient = design.tdot(local.slope).astype(theta.dtype, copy=False)
+            _, z, local, _ = memory.trial
+            gradient = problem.gradient(memory.trial).astype(theta.dtype, copy=False)
             value = abs(local.value + penalty(theta)) + floor
-            matrix, exact = memory.matrix, memory.exact
-            if self.form != "operator":
-                matrix, exact = self._matrix(local.curvature, gradient, state)
-            damping = memory.damping
-            if self.metric is not None:
+            matrix, exact, damping = memory.matrix, memory.exact, memory.damping
+            if flats:
                 damping = damping * ratio(fetch(_size(local.slope)) ** 2, value)
+            if self.form != "operator":
+                matrix, exact = self._matrix(problem, gradient, damping, state)
             hessian = self._hessian(problem, matrix, local, damping, value)
             accuracy = clip(xp.sqrt(state.optimality), 0.05, 0.3)
+            downhill = -gradient - penalty.l2 * theta
             if penalty.smooth:
-                downhill = -gradient - penalty.l2 * theta
                 direction = hessian.solve(downhill, penalty.l2, None, accuracy)
                 target = theta + direction
             else:
                 model = Quadratic(hessian, theta, local.value, gradient, penalty)
                 target = minimise(model, theta, tol, 100, accuracy).theta
                 direction = target - theta
-            descent = -inner(gradient + penalty.l2 * theta, direction)
-            descent = abs(descent - penalty.rough_change(theta, target))
-            move = design.dot(direction)
+            descent = abs(inner(downhill, direction) - penalty.rough_change(theta, target))
+            optimality = xp.sqrt(ratio(descent, value))
+            if (
+                xp is np
+                and not needs_z
+                and optimality <= aim < state.optimality < _NEARLY_THERE
+                and tails.is_still(problem, memory.trial, memory.move)
+            ):
+                return State(target, optimality, np.True_, memory._replace(matrix=matrix))
+            # Long steps keep the settled rows moving, which would hide a tail's course.
+            on_tail = (optimality < 1e-2) & tails.has_tails(problem.loss)
+            longest = pick(on_tail, 1.0, 1e6) if penalty.smooth else 1.0
+            move, trial = problem.probe(z, direction)
             trial = search(
-                problem, memory.trial, theta, target, direction, move, descent
+                problem, memory.trial, trial, theta, target, direction, move, descent, longest
             )
             t = trial.length
             theta = pick(t == 1, target, theta + t * direction)
             if not penalty.smooth:
                 theta = penalty.feasible(theta)
             # A long step shows that the decrement understated the distance.
-            optimality = xp.sqrt(ratio(descent * xp.maximum(t, 1), value))
+            optimality = optimality * xp.sqrt(xp.maximum(t, 1))
             slow = optimality > 0.5 * state.optimality
-            stuck = slow & (optimality <= resolution(eps))
-            done = (optimality <= aim) | stuck
-            optimality, done = _check_tails(
-                problem, trial, move, optimality, done, t > 0
-            )
-            slow = (slow & (optimality < _NEARLY_THERE)) | (t < 0.2)
-            change = pick(t < 0.3, 1 / xp.maximum(t, 0.1), pick(t < 0.7, 0.5, 0.1))
-            damping = clip(memory.damping * change, eps, 1.0)
+            done = (optimality <= aim) | (slow & (optimality <= resolution(eps)))
+            optimality, done = tails.check(problem, trial, move, optimality, done)
             done = done | ((t == 0) & (exact | (self.sample is None)))
-            work = Memory(
-                trial, matrix, gradient, t * direction, damping, slow, exact | slow
-            )
+            slow = (slow & (optimality < _NEARLY_THERE)) | (t < 0.2)
+            damping = memory.damping
+            if flats:
+                change = pick(t < 0.3, 1 / xp.maximum(t, 0.1), pick(t < 0.7, 0.5, 0.1))
+                damping = clip(damping * change, eps, 1.0)
+            move = move if xp is np else None
+            work = Memory(trial, matrix, gradient, t * direction, move, damping, slow, exact | slow)
             return State(theta, optimality, done, work)
 
-        z = problem.predict(theta) if z is None else z
-        local = problem.evaluate(z)
-        # An exact fit has no objective to be relative to; its rounding errors serve.
-        floor = eps * (local.curvature.along(z) + eps**0.5 * abs(local.value))
         zero = xp.zeros((), theta.dtype)[()]
+        if z is None:
+            trial = problem.probe(problem.offset, theta)[1]
+        else:
+            trial = Trial(zero, z, problem.evaluate(z))
+        # An exact fit has no objective to be relative to; its rounding errors serve.
+        floor = eps * (trial.local.curvature.along(trial.z) + eps**0.5 * abs(trial.local.value))
         shape = (0, 0) if self.form == "operator" else (design.size, design.size)
         matrix = xp.zeros(shape, theta.dtype)
-        memory = Memory(
-            Trial(zero, z, local), matrix, theta, theta, zero + 1e-2, zero > 0, zero > 0
-        )
+        memory = Memory(trial, matrix, theta, theta, None, zero + 1e-2, zero > 0, zero > 0)
         return step, first_state(theta, memory)
-
-
-def _check_tails(
-    problem: Problem,
-    trial: Trial,
-    move: Array,
-    optimality: Array,
-    done: Array,
-    moved: Array,
-) -> tuple[Array, Array]:
-    """On a loss's exponential tail, a tiny decrement does not mean a tiny step.
-
-    Keep going while predictions still move, unless they provably can move for ever.
-    """
-    loss, xp = problem.loss, namespace(optimality)
-    if type(loss).wrong_way is Loss.wrong_way:
-        return optimality, done
-    eps = problem.design.eps
-    perfect = trial.local.value < eps**0.625
-
-    def look() -> tuple[Array, Array]:
-        witness = pick(perfect, trial.z, move)
-        travel, wrong = fetch(_tails(witness, trial.z, problem.y, problem.weight, loss))
-        moving = (travel > 0.01) & moved
-        escaping = moving & (wrong <= eps**0.6) & problem.penalty.lets_escape()
-        settled = done & (perfect | ~moving | (optimality < 100 * eps))
-        return pick(escaping, np.inf + 0 * optimality, optimality), escaping | settled
-
-    return branch(xp, done | perfect | (optimality < eps**0.25), look, lambda: (optimality, done))
-
-
-@kernel
-def _tails(move: Array, z: Array, y: Array, weight: Array, loss: Loss) -> Array:
-    xp = namespace(move)
-    move = move * (weight > 0)
-    wrong = loss.wrong_way(move, y).max() / abs(move).max()  # type: ignore[union-attr]
-    return xp.stack([(abs(move) / (1 + abs(z))).max(), wrong])
 
 
 @kernel

@@ -2,12 +2,13 @@
 
 from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlin.backend import Array, Frozen, fetch, kernel, namespace
 from jaxlin.design import Design
 from jaxlin.losses import Loss, Multinomial, Squared
-from jaxlin.solvers.curvature import Curvature, curvature_type
+from jaxlin.solvers.curvature import Curvature, advance, curvature_type
 from jaxlin.solvers.regulariser import Regulariser
 
 
@@ -17,6 +18,15 @@ class Local(NamedTuple):
     value: Array
     slope: Array
     curvature: Curvature
+
+
+class Trial(NamedTuple):
+    """A point some `length` along a step. Its gradient may not be known yet."""
+
+    length: Array
+    z: Array
+    local: Local
+    gradient: Array = None
 
 
 class Problem(Frozen):
@@ -54,6 +64,42 @@ class Problem(Frozen):
         value, slope, curvature = _evaluate(z, self.y, self.weight, self.loss)
         return Local(fetch(value), slope, curvature)
 
+    def rows(self, index: Array) -> "Problem":
+        """The terms of some rows, with their weights as they are."""
+        y, weight, offset = jax.tree.map(lambda a: a[..., index], (self.y, self.weight, self.offset))
+        design = self.design.rows(index)
+        return self.replace(design=design, y=y, weight=weight, offset=offset, known=None)
+
+    def probe(self, z: Array, direction: Array) -> tuple[Array, Trial]:
+        """A direction's change to the predictions `z`, and the trial of all of it.
+
+        Storage that is read by blocks gives the gradient there too, in the same pass.
+        """
+        one = namespace(direction).ones((), direction.dtype)[()]
+
+        def on(part: Problem, z: Array) -> tuple[Array, Array, Local]:
+            move = part.design.dot(direction)
+            z = move if z is None else advance(z, 1.0, move)
+            return move, z, part.evaluate(z)
+
+        by_blocks = getattr(self.design.matrix, "by_blocks", None)
+        if by_blocks is None:
+            move, z, local = on(self, z)
+            return move, Trial(one, z, local)
+
+        def block(span: slice) -> tuple[Array, Any]:
+            part = self.rows(span)
+            move, moved, local = on(part, None if z is None else z[..., span])
+            sums = np.append(part.design.tdot(local.slope), local.value)
+            return sums, (move, moved, *local[1:])
+
+        sums, (move, z, *derivatives) = by_blocks(block, self.design.outputs or 1)
+        return move, Trial(one, z, Local(sums[-1], *derivatives), sums[:-1])
+
+    def gradient(self, trial: Trial) -> Array:
+        known = trial.gradient
+        return self.design.tdot(trial.local.slope) if known is None else known
+
     def canonical(self, theta: Array) -> Array:
         """Softmax ignores what all classes share; remove that where it is free."""
         if not isinstance(self.loss, Multinomial):
@@ -73,11 +119,6 @@ class Problem(Frozen):
             last = xp.arange(design.size) == design.size - 1
             theta = theta + last * level.astype(l2.dtype)
         return self.penalty.feasible(theta)
-
-
-@kernel
-def advance(z: Array, step: Array, move: Array) -> Array:
-    return z + namespace(z).asarray(step, z.dtype) * move
 
 
 @kernel

@@ -50,4 +50,5 @@ def pseudoinverse(
         idle = xp.diag(r) == 0
         along = xp.linalg.solve(r + xp.diag(idle), (q * ~idle).T @ (counted * root))
         root = root - null @ along
+    root = root * (norm > 0)[:, None]  # an empty column's coefficient is exactly zero
     return Pseudoinverse(root, keep.sum(), singular[0] / smallest)
