@@ -118,6 +118,10 @@ class Design(Frozen):
     def gram(self, weight: Array) -> Array:
         return self.matrix.gram(weight, self.intercept)
 
+    def cross(self, index: Array, weight: Array) -> Array:
+        """Some rows of the Gram matrix, for columns other than the intercept."""
+        return self.tdot(weight * self.matrix.columns(index).dot(np.eye(len(index))))
+
     def rows(self, index: Array) -> Self:
         return self.replace(matrix=self.matrix.rows(index))
 

@@ -15,6 +15,7 @@ from jaxlin.losses import Loss, Multinomial
 from jaxlin.runtime.blocks import SMALL, Blocks, host_matrix
 from jaxlin.runtime.csr import CSR
 from jaxlin.runtime.devices import accelerator, has_room, like_rows, to_host
+from jaxlin.solvers.curvature import draw_rows
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.regulariser import Regulariser
 
@@ -184,6 +185,14 @@ class Data:
             self._accept(self.design.squares(self.shares))
         return self.known["squares"]
 
+    @functools.cached_property
+    def _sample_is_ordinary(self) -> bool:
+        """Whether the check of the values can wait until a fit comes back with NaN."""
+        rows = self.design.rows(draw_rows(np.float64(1), self.matrix.shape[0], 16))
+        size = rows.squares(np.full(16, 1 / 16))[: len(self.shift)] ** 0.5 + abs(self.shift)
+        limit = np.finfo(self.matrix.dtype).max ** 0.4
+        return bool(((size < limit) & ((size > 1 / limit) | (size == 0))).all())
+
     def _accept(self, squares: Array) -> None:
         limits = np.finfo(self.matrix.dtype)
         if not np.isfinite(squares).all():
@@ -214,7 +223,8 @@ class Data:
         return (slice(start, start + height) for start in range(0, n, height))
 
     def problem(self, loss: Loss, penalty: Regulariser, target: Any) -> Problem:
-        self.squares()
+        if not (isinstance(self.matrix, Blocks) and self._sample_is_ordinary):
+            self.squares()
         design, offset = self.design, self.offset
         if isinstance(loss, Multinomial):
             design = design.replace(outputs=loss.n_classes)

@@ -52,6 +52,8 @@ def fit_all(
             if len(members) > 1:  # from strong penalties to weak, for the warm starts
                 members.sort(key=lambda i: -tasks[i].terms.strength())
             for place, fit in _run(data, [tasks[i] for i in members], route):
+                if not fit.converged:
+                    data.squares()  # names the cause, if the values are at fault
                 fits[members[place]] = fit
                 if len(fits) % per_tick == 0:
                     tick()

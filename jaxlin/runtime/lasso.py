@@ -12,7 +12,8 @@ from jaxlin.solvers import Newton, ProximalGradient, WorkingSet
 from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.hessian import Explicit
 from jaxlin.solvers.linalg import ratio
-from jaxlin.solvers.proximal import Quadratic, minimise
+from jaxlin.solvers.proximal import minimise
+from jaxlin.solvers.quadratic import Quadratic
 from jaxlin.solvers.regulariser import Regulariser
 
 
@@ -21,8 +22,8 @@ def fit_lassos(
 ) -> Iterator[tuple[int, Fit]]:
     """Fit the tasks in order, in batches that each start from the one before."""
     design = data.design
-    size = 50 if from_moments else 10
-    latest: dict[int, Array] = {}
+    size = 25 if from_moments and data.total > 2 * design.size else 10
+    latest: dict[int, list[tuple[float, Array]]] = {}
     for first in range(0, len(tasks), size):
         batch = tasks[first : first + size]
         penalties = [task.regulariser(data) for task in batch]
@@ -52,7 +53,8 @@ def fit_lassos(
         blurred = _blurred(data, thetas, targets)
         gaps = _gap(penalty, result.theta, result.work.slope).reshape(-1)
         for i, task in enumerate(batch):
-            latest[task.target] = thetas[i]
+            last = latest.get(task.target, [])[-1:]
+            latest[task.target] = [*last, (task.terms.strength(), thetas[i])]
             status = bool(converged[i]), float(optimality[i]), result.n_iter
             fit = Fit(coefs[i], intercepts[i], *status, name, float(gaps[i]))
             if from_moments and blurred[i] and result.n_iter < max_iter:
@@ -62,10 +64,17 @@ def fit_lassos(
             yield first + i, fit
 
 
-def _start(data: Data, task: Task, latest: dict[int, Array]) -> Array:
+def _start(data: Data, task: Task, latest: dict[int, list[tuple[float, Array]]]) -> Array:
+    """Between changes of sign, a lasso's coefficients are linear in its strength."""
     if task.start is not None:
         return data.design.unknowns(*task.start, data.shift)
-    return latest[task.target] if task.target in latest else _origin(data, task.target)
+    if task.target not in latest:
+        return _origin(data, task.target)
+    (far, older), (near, theta) = latest[task.target][0], latest[task.target][-1]
+    if far == near:
+        return theta
+    guess = theta + (theta - older) * min((near - task.terms.strength()) / (far - near), 25)
+    return guess * (guess * theta > 0)
 
 
 def _origin(data: Data, target: Array) -> Array:

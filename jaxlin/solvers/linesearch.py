@@ -59,12 +59,19 @@ def search(
         split = pick(low > 0, xp.sqrt(low * high), high / 10)
         split = pick(high < np.inf, split, xp.minimum(4 * t, longest))
         # Far up an exponential wall, Newton's method comes down too slowly.
-        reach = pick(falling, xp.minimum(high, 4 * t), pick(slope < 10 * descent, t, split))
+        reach = pick(
+            falling, xp.minimum(high, 4 * t), pick(slope < 10 * descent, t, split)
+        )
         inside = (low < newton) & (newton < reach) & (s.tries % 4 < 3)
         following = pick(inside, xp.minimum(newton, longest), split)
         narrow = low > 0.99 * high
         following = pick(narrow | (s.tries == _MAX_TRIALS), low, following)
-        over = accepted | (narrow & falling) | (s.tries > _MAX_TRIALS) | (descent != descent)
+        over = (
+            accepted
+            | (narrow & falling)
+            | (s.tries > _MAX_TRIALS)
+            | (descent != descent)
+        )
         return _Bracket(s.trial, low, high, following, over, s.tries + 1)
 
     def step(s: _Bracket) -> _Bracket:

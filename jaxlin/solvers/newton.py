@@ -31,7 +31,8 @@ from jaxlin.solvers.hessian import (
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.linesearch import search
 from jaxlin.solvers.problem import Local, Problem, Trial
-from jaxlin.solvers.proximal import Quadratic, minimise
+from jaxlin.solvers.proximal import minimise
+from jaxlin.solvers.quadratic import Quadratic
 
 _NEARLY_THERE = 0.03  # below this optimality the Hessian has all but stopped changing
 
@@ -65,7 +66,9 @@ class Newton(Solver):
             require_memory(problem.design.size, "Newton's method")
 
     def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
-        return NewtonSteps(problem, self.form).start(problem, theta, self.tol, needs_z=False)
+        return NewtonSteps(problem, self.form).start(
+            problem, theta, self.tol, needs_z=False
+        )
 
 
 class NewtonCG(Newton):
@@ -82,7 +85,9 @@ class NewtonSteps:
         self.form = form or cheaper_form(design)
         self.sample = sample_size(design, 60) if self.form == "matrix" else None
 
-    def _gram(self, problem: Problem, curvature: Curvature, damping: Array, sample: int | None) -> Array:
+    def _gram(
+        self, problem: Problem, curvature: Curvature, damping: Array, sample: int | None
+    ) -> Array:
         """Where the loss is flat, `damping` of least-squares curvature stands in."""
         if problem.loss.has_flats:
             if self._few_rows_bend(curvature):
@@ -104,7 +109,9 @@ class NewtonSteps:
         curvature = memory.trial.local.curvature
 
         def full() -> tuple[Array, Array]:
-            return self._gram(problem, curvature, damping, None).astype(dtype, copy=False), np.True_
+            return self._gram(problem, curvature, damping, None).astype(
+                dtype, copy=False
+            ), np.True_
 
         if self.sample is None:
             return full()
@@ -114,7 +121,9 @@ class NewtonSteps:
             return matrix, ((matrix.diagonal() == 0) & (gradient != 0)).any()
 
         def fresh() -> tuple[Array, Array]:
-            matrix, wanting = branch(xp, memory.exact, lambda: (memory.matrix, np.True_), sampled)
+            matrix, wanting = branch(
+                xp, memory.exact, lambda: (memory.matrix, np.True_), sampled
+            )
             return branch(xp, wanting, full, lambda: (matrix, wanting))
 
         def corrected() -> tuple[Array, Array]:
@@ -130,9 +139,18 @@ class NewtonSteps:
         return branch(xp, stale, fresh, corrected)
 
     def _hessian(
-        self, problem: Problem, matrix: Array, local: Local, damping: Array, value: Array
+        self,
+        problem: Problem,
+        matrix: Array,
+        local: Local,
+        damping: Array,
+        value: Array,
     ) -> Hessian:
-        design, xp, curvature = self.design, namespace(problem.penalty.l2), local.curvature
+        design, xp, curvature = (
+            self.design,
+            namespace(problem.penalty.l2),
+            local.curvature,
+        )
         flats = problem.loss.has_flats
         if self.form == "operator":
             if not flats:
@@ -188,7 +206,9 @@ class NewtonSteps:
                 model = Quadratic(hessian, theta, local.value, gradient, penalty)
                 target = minimise(model, theta, tol, 100, accuracy).theta
                 direction = target - theta
-            descent = abs(inner(downhill, direction) - penalty.rough_change(theta, target))
+            descent = abs(
+                inner(downhill, direction) - penalty.rough_change(theta, target)
+            )
             optimality = xp.sqrt(ratio(descent, value))
             if (
                 xp is np
@@ -196,13 +216,23 @@ class NewtonSteps:
                 and optimality <= aim < state.optimality < _NEARLY_THERE
                 and tails.is_still(problem, memory.trial, memory.move)
             ):
-                return State(target, optimality, np.True_, memory._replace(matrix=matrix))
+                return State(
+                    target, optimality, np.True_, memory._replace(matrix=matrix)
+                )
             # Long steps keep the settled rows moving, which would hide a tail's course.
             on_tail = (optimality < 1e-2) & tails.has_tails(problem.loss)
             longest = pick(on_tail, 1.0, 1e6) if penalty.smooth else 1.0
             move, trial = problem.probe(z, direction)
             trial = search(
-                problem, memory.trial, trial, theta, target, direction, move, descent, longest
+                problem,
+                memory.trial,
+                trial,
+                theta,
+                target,
+                direction,
+                move,
+                descent,
+                longest,
             )
             t = trial.length
             theta = pick(t == 1, target, theta + t * direction)
@@ -220,7 +250,16 @@ class NewtonSteps:
                 change = pick(t < 0.3, 1 / xp.maximum(t, 0.1), pick(t < 0.7, 0.5, 0.1))
                 damping = clip(damping * change, eps, 1.0)
             move = move if xp is np else None
-            work = Memory(trial, matrix, gradient, t * direction, move, damping, slow, exact | slow)
+            work = Memory(
+                trial,
+                matrix,
+                gradient,
+                t * direction,
+                move,
+                damping,
+                slow,
+                exact | slow,
+            )
             return State(theta, optimality, done, work)
 
         zero = xp.zeros((), theta.dtype)[()]
@@ -229,10 +268,14 @@ class NewtonSteps:
         else:
             trial = Trial(zero, z, problem.evaluate(z))
         # An exact fit has no objective to be relative to; its rounding errors serve.
-        floor = eps * (trial.local.curvature.along(trial.z) + eps**0.5 * abs(trial.local.value))
+        floor = eps * (
+            trial.local.curvature.along(trial.z) + eps**0.5 * abs(trial.local.value)
+        )
         shape = (0, 0) if self.form == "operator" else (design.size, design.size)
         matrix = xp.zeros(shape, theta.dtype)
-        memory = Memory(trial, matrix, theta, theta, None, zero + 1e-2, zero > 0, zero > 0)
+        memory = Memory(
+            trial, matrix, theta, theta, None, zero + 1e-2, zero > 0, zero > 0
+        )
         return step, first_state(theta, memory)
 
 

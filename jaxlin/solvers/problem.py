@@ -66,9 +66,13 @@ class Problem(Frozen):
 
     def rows(self, index: Array) -> "Problem":
         """The terms of some rows, with their weights as they are."""
-        y, weight, offset = jax.tree.map(lambda a: a[..., index], (self.y, self.weight, self.offset))
+        y, weight, offset = jax.tree.map(
+            lambda a: a[..., index], (self.y, self.weight, self.offset)
+        )
         design = self.design.rows(index)
-        return self.replace(design=design, y=y, weight=weight, offset=offset, known=None)
+        return self.replace(
+            design=design, y=y, weight=weight, offset=offset, known=None
+        )
 
     def probe(self, z: Array, direction: Array) -> tuple[Array, Trial]:
         """A direction's change to the predictions `z`, and the trial of all of it.

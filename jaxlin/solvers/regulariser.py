@@ -1,5 +1,6 @@
 """A penalty laid out over a design's unknowns θ, intercept included."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -71,6 +72,15 @@ class Regulariser(Frozen):
     def prox(self, theta: Array, step: Array) -> Array:
         l1 = 0.0 if self.l1 is None else step * self.l1
         return shrink(theta, l1, step * self.l2, self.lower, self.upper)
+
+    def prox_for(self, step: Array) -> Callable[[Array], Array]:
+        """`prox` with its thresholds worked out once, for use in a loop."""
+        xp = namespace(step, self.l2)
+        if xp is not np or self.l1 is None or not self.replace(l1=None).smooth:
+            return lambda theta: self.prox(theta, step)
+        high, keep = step * self.l1, 1 / (1 + step * self.l2)
+        low = -high
+        return lambda theta: (theta - np.minimum(np.maximum(theta, low), high)) * keep
 
     def feasible(self, theta: Array) -> Array:
         if self.lower is None and self.upper is None:

@@ -6,7 +6,7 @@ from jaxlin.backend import Array, inner, loop, namespace
 from jaxlin.design import Design
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.problem import Local, Problem
-from jaxlin.solvers.proximal import violation_size
+from jaxlin.solvers.quadratic import violation_size
 from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
 
 _POWER_STEPS = 6

@@ -14,7 +14,10 @@ def has_tails(loss: Loss) -> bool:
 
 
 def is_still(problem: Problem, trial: Trial, move: Array) -> Array:
-    return not has_tails(problem.loss) or fetch(_travel(move, trial.z, problem.weight)) <= _STILL
+    return (
+        not has_tails(problem.loss)
+        or fetch(_travel(move, trial.z, problem.weight)) <= _STILL
+    )
 
 
 def check(

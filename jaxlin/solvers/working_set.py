@@ -1,6 +1,6 @@
 """Wide L1 problems: solve on the few columns that matter, and check the rest."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,12 +9,15 @@ from jaxlin.backend import Array, fetch, namespace, on_device, static
 from jaxlin.design import Design, Sparse
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.solvers.base import Solver, State, Step, resolution, run
+from jaxlin.solvers.curvature import draw_rows
+from jaxlin.solvers.hessian import cheaper_form
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.proximal import ProximalGradient, squared_error, violation_size
+from jaxlin.solvers.proximal import ProximalGradient
+from jaxlin.solvers.quadratic import squared_error, violation_size
 from jaxlin.solvers.regulariser import UserRegulariser
 
-_FIRST_SIZE = 100
+_ROUGH = 3e-3  # an optimality above which many columns are still missing
 
 
 def applies(problem: Problem) -> bool:
@@ -45,18 +48,27 @@ class WorkingSet(Solver):
     def check(self, problem: Problem) -> None:
         self.require(applies(problem), "a smooth loss, an L1 term and a dense X")
 
-    def _choose(self, survey: _Survey, n_rows: int, compiled: bool) -> Array:
+    def _choose(self, survey: _Survey, problem: Problem) -> Array:
         priority, used, _ = survey
-        xp = namespace(priority)
+        xp, matrix = namespace(priority), problem.design.matrix
         if xp is not np:
-            size = min(len(used), self.size or int(np.clip(1.25 * n_rows, 64, 1500)))
+            size = min(
+                len(used), self.size or int(np.clip(1.25 * matrix.shape[0], 64, 1500))
+            )
             stay = used & (used.sum() < 0.9 * size)
             return jax.lax.top_k(xp.where(stay, np.inf, priority), size)[1]
-        count = np.count_nonzero(used)
-        wanted = np.count_nonzero(priority[~used] > 0)
+        count, wanted = np.count_nonzero(used), np.count_nonzero(priority[~used] > 0)
+        # Up to this many columns, their Gram matrix costs less than a pass over X.
+        cheap = (
+            100
+            if isinstance(matrix, Sparse)
+            else min((10 * len(used)) ** 0.5, matrix.shape[0])
+        )
         # A few near misses are cheap now, and often save a round.
-        size = count + min(2 * wanted + 20 + count // 8, max(_FIRST_SIZE, count))
-        if compiled:  # each size costs a compilation, so there are few
+        size = count + int(min(2 * wanted + 20 + count // 8, max(cheap, count, 30)))
+        # A lasso uses no more columns than there are rows.
+        size = min(size, int(max(1.2 * matrix.shape[0], 1.15 * count + 20)))
+        if on_device(problem.y):  # each size costs a compilation, so there are few
             size = max(128, 1 << int(size - 1).bit_length())
         size = min(size, len(used))
         return np.sort(
@@ -65,17 +77,18 @@ class WorkingSet(Solver):
 
     def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
         xp, design, penalty = namespace(theta), problem.design, problem.penalty
-        p, eps = design.matrix.shape[1], design.eps
-        squared = problem.least_squares
-        solver = ProximalGradient(self.tol) if squared else Newton(self.tol)
-        spread = xp.tile(problem.moment("squares"), design.outputs or 1)
+        p, eps, squared = design.matrix.shape[1], design.eps, problem.least_squares
+        spread = xp.tile(_spread(problem), design.outputs or 1)
         spread = spread + np.finfo(theta.dtype).tiny ** 0.5
+        aim = xp.maximum(1e-3 * self.tol, 1e-2 * resolution(eps))
 
         def per_column(values: Array) -> Array:
             return values.reshape(-1, design.width).max(axis=0)[:p]
 
-        def survey(part: Problem, inside: Array, theta: Array) -> tuple[Array, _Survey]:
-            """Check every column, using the predictions of the working set alone."""
+        def survey(
+            part: Problem, inside: Array, theta: Array, index: Any
+        ) -> tuple[Array, _Survey]:
+            """The worst violation outside `index`, from the working set's predictions."""
             if squared:
                 value, gradient = squared_error(part, inside, design)
                 diagonal = spread
@@ -83,14 +96,28 @@ class WorkingSet(Solver):
                 local = part.evaluate(part.predict(inside))
                 value, gradient = local.value, design.tdot(local.slope)
                 diagonal = spread * (fetch(local.curvature.diagonal().sum()) + eps)
-            diagonal = diagonal + penalty.l2
-            violation = penalty.violation(theta, gradient)
-            sizes = violation_size(
-                violation, theta, diagonal, value + penalty(theta), eps
+            value = value + part.penalty(inside) if xp is np else value + penalty(theta)
+            excess = abs(gradient) - penalty.l1
+            priority = excess.reshape(-1, design.size).max(axis=0) / xp.sqrt(diagonal)
+            used = (theta != 0).reshape(-1, design.size).any(axis=0)
+            # Only a few coordinates can be in violation, and the host looks at just those.
+            few = (
+                np.flatnonzero((priority > 0) | used)
+                if xp is np
+                else xp.arange(design.size)
             )
-            slack = xp.minimum(abs(gradient) - penalty.l1, 0) / xp.sqrt(diagonal)
-            priority = per_column(xp.where(sizes > 0, sizes, slack))
-            return sizes, _Survey(priority, per_column(theta != 0), gradient)
+            some, at = penalty.map(lambda a: a[..., few]), theta[..., few]
+            violation = some.violation(at, gradient[..., few])
+            sizes = violation_size(violation, at, diagonal[few] + some.l2, value, eps)
+            worst = sizes.reshape(-1, max(len(few), 1)).max(axis=0, initial=0)
+            priority = _put(
+                priority, few, xp.where(worst > 0, worst, xp.minimum(priority[few], 0))
+            )
+            outside = _put(xp.ones(design.size, bool), index, False)[few]
+            missed = (sizes * outside).max(axis=-1, initial=0) + 0 * gradient.sum(
+                axis=-1
+            )
+            return missed, _Survey(per_column(priority), per_column(used), gradient)
 
         def restrict(columns: Array, theta: Array) -> tuple[Problem, Array]:
             index = xp.append(columns, p) if design.intercept else columns
@@ -102,27 +129,72 @@ class WorkingSet(Solver):
                 design=narrow, known=None, penalty=penalty.map(lambda a: a[..., index])
             )
             if xp is not np:  # columns in use may have been left out
-                rest = problem.predict(theta.at[index].set(0))
-                part = part.replace(offset=rest)
+                return part.replace(
+                    offset=problem.predict(theta.at[index].set(0))
+                ), index
+            if squared and problem.known is not None and _affords_gram(narrow):
+                part = part.replace(
+                    known={"gram": _extend_gram(problem.known, part, index)}
+                )
             return part, index
 
         def step(state: State) -> State:
-            columns = self._choose(state.work, design.n_rows, on_device(problem.y))
-            part, index = restrict(columns, state.theta)
-            inner = run(solver, part, state.theta[..., index])
-            if xp is np:
-                theta = state.theta.copy()
-                theta[..., index] = inner.theta
-                outside = np.bincount(index, minlength=design.size) == 0
+            part, index = restrict(self._choose(state.work, problem), state.theta)
+            # While the set is still far from complete, a rough fit ranks columns as well.
+            worst = state.optimality.max()
+            rough = xp is np and worst > _ROUGH and len(index) > 200
+            if squared:
+                solver = ProximalGradient(
+                    self.tol, enough=0.02 * worst if rough else 0.0
+                )
             else:
-                theta = state.theta.at[index].set(inner.theta)
-                outside = xp.ones(design.size, bool).at[index].set(False)
-            sizes, found = survey(part, inner.theta, theta)
-            missed = (sizes * outside).max(axis=-1)
-            aim = xp.maximum(1e-3 * self.tol, 1e-2 * resolution(eps))
+                solver = Newton(1e3 * self.tol if rough else self.tol)
+            inner = run(solver, part, state.theta[..., index])
+            theta = _put(state.theta, index, inner.theta)
+            missed, found = survey(part, inner.theta, theta, index)
             optimality = xp.maximum(missed, inner.optimality)
-            return State(theta, optimality, missed <= aim, found)
+            return State(theta, optimality, (missed <= aim) & (not rough), found)
 
-        sizes, found = survey(problem, theta, theta)
-        optimality = sizes.max(axis=-1)
+        optimality, found = survey(problem, theta, theta, np.zeros(0, int))
         return step, State(theta, optimality, optimality < 0, found)
+
+
+def _put(array: Array, index: Array, values: Array) -> Array:
+    if namespace(array) is not np:
+        return array.at[..., index].set(values)
+    array = array.copy()
+    array[..., index] = values
+    return array
+
+
+def _spread(problem: Problem) -> Array:
+    """The columns' mean squares. They only set units, so a few dense rows will do."""
+    design, known = problem.design, problem.known
+    if known is None or "squares" in known or not hasattr(design.matrix, "by_blocks"):
+        return problem.moment("squares")
+    rows = design.rows(draw_rows(problem.weight, design.n_rows, 32)).replace(
+        outputs=None
+    )
+    return rows.squares(np.full(32, 1 / 32))
+
+
+def _affords_gram(design: Design) -> bool:
+    dense = not isinstance(design.matrix, Sparse)
+    return (dense and design.size <= 4000) or cheaper_form(design) == "matrix"
+
+
+def _extend_gram(known: dict[str, Array], part: Problem, index: Array) -> Array:
+    """The working set's Gram matrix, reusing what it shares with the last one."""
+    last, gram = known.get("working set", (index[:0], None))
+    new = ~np.isin(index, last)
+    short = part.design.n_rows <= 20_000 and not isinstance(part.design.matrix, Sparse)
+    if 2 * new.sum() > len(index) or on_device(part.weight) or not short:
+        gram = part.moment("gram")
+    else:
+        place = np.minimum(np.searchsorted(last, index), len(last) - 1)
+        gram = gram.take(place, 0).take(place, 1)
+        if new.any():
+            gram[new] = part.design.cross(np.flatnonzero(new), part.weight)
+            gram[:, new] = gram[new].T
+    known["working set"] = index, gram
+    return gram
