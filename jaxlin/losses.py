@@ -10,6 +10,24 @@ import jax.numpy as jnp
 
 from jaxlin.backend import Array, Frozen, clip, namespace, static
 
+__all__ = [
+    "EpsilonInsensitive",
+    "Gamma",
+    "Hinge",
+    "Huber",
+    "Logistic",
+    "Loss",
+    "ModifiedHuber",
+    "Multinomial",
+    "Perceptron",
+    "Poisson",
+    "Quantile",
+    "Squared",
+    "SquaredEpsilonInsensitive",
+    "SquaredHinge",
+    "Tweedie",
+]
+
 Derivatives = tuple[Array, Array, Array]
 
 

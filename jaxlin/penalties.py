@@ -8,6 +8,8 @@ from typing import Self
 
 from jaxlin.backend import Array, Frozen, clip, namespace
 
+__all__ = ["L1", "L2", "ElasticNet", "Penalty"]
+
 
 class Penalty(Frozen):
     """Base of all penalties. A new one needs its fields, `__call__` and `prox`.
