@@ -72,7 +72,7 @@ class LinearModel(BaseEstimator):
 
     def _take_fit(self, model: "LinearModel") -> None:
         """Take on the fitted attributes of another model."""
-        vars(self).update((k, v) for k, v in vars(model).items() if k.endswith("_"))
+        self.__dict__.update((k, v) for k, v in vars(model).items() if k.endswith("_"))
 
     @contextlib.contextmanager
     def _drafting(self) -> Iterator[Self]:

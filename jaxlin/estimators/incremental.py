@@ -78,7 +78,7 @@ class Incremental(Regressor):
             _fit_state(model, state, y)
             draft.state_, draft.estimator_ = state._asdict(), model
             for name in "rank_", "singular_", "dual_gap_":  # of an earlier estimator
-                vars(draft).pop(name, None)
+                draft.__dict__.pop(name, None)
             draft._take_fit(model)
             draft.n_samples_seen_ = int(state.plain[0, 0])
         return self

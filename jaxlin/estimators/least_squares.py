@@ -54,7 +54,7 @@ class LinearRegression(Regressor):
         if training.y.ndim == 2:
             self.coef_ = np.atleast_2d(self.coef_)
         for name in ("rank_", "singular_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if isinstance(fits[0].extra, tuple):
             self.rank_, singular = fits[0].extra
             self.singular_ = np.zeros(min(training.X.shape))
@@ -80,9 +80,7 @@ class _Ridge(Penalised):
 
     def _tasks(self, data: Data) -> list[Task]:
         count = len(data.y)
-        alphas = (
-            [self.alpha] if np.isscalar(self.alpha) else np.asarray(self.alpha, float)
-        )
+        alphas = np.asarray(self.alpha, float).reshape(-1).tolist()
         if len(alphas) not in (1, count):
             raise ValueError(
                 "Number of targets and number of penalties do not correspond: "

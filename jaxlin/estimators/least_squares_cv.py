@@ -131,7 +131,7 @@ class RidgeCV(Regressor, CrossValidated, Penalised):
             self.alpha_, self.best_score_ = self.alpha_[0], self.best_score_[0]
         stored = results.T if training.y.ndim == 2 else results[:, 0].T
         for name in ("cv_results", "cv_values"):
-            vars(self).pop(f"{name}_", None)
+            self.__dict__.pop(f"{name}_", None)
             if getattr(self, f"store_{name}"):
                 setattr(self, f"{name}_", stored)
 

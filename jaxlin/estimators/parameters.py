@@ -39,7 +39,8 @@ class Parameter(NamedTuple):
 
 def number(low: float = 0, high: float = math.inf, ends: str = "[)") -> Rule:
     def allows(value: Any) -> bool:
-        if type(value) is not float and not isinstance(value, Real):
+        real = type(value) is float or isinstance(value, Real)
+        if not real:
             return False
         above = value > low or (value == low and ends[0] == "[")
         return above and (value < high or (value == high and ends[1] == "]"))
@@ -177,7 +178,7 @@ def estimator(cls: T) -> T:
     A class describes the parameters that are its own in `_parameters`.
     """
     summary = inspect.cleandoc(cls.__doc__ or "")
-    cls = dataclasses.dataclass(eq=False, repr=False)(cls)
+    dataclasses.dataclass(eq=False, repr=False)(cls)  # in place
     table = dict(SHARED)
     for base in reversed(cls.__mro__):
         table.update(vars(base).get("_parameters", {}))

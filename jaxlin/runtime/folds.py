@@ -20,9 +20,8 @@ def as_span(index: Array) -> Array | slice:
 
 
 def _add(a: Moments, b: Moments, factor: float = 1.0) -> Moments:
-    return Moments(
-        *((x + y) * factor for x, y in zip(a[:3], b[:3], strict=True)), a.level
-    )
+    gram, cross, square = ((a[k] + b[k]) * factor for k in range(3))
+    return Moments(gram, cross, square, a.level)
 
 
 class Folds:
@@ -90,8 +89,8 @@ class Folds:
                 return errors * data.total / self._total(test)
         if data.on_device:  # a mask leaves the rows where they are, and in one shape
             mask = like_rows(data.shares, np.bincount(test, minlength=len(data.shares)))
-            rows = data.response, data.level, data.shares, mask
-            errors = fetch(_masked_errors(data.design.dot(theta), *rows))
+            sides = data.response, data.level, data.shares, mask
+            errors = fetch(_masked_errors(data.design.dot(theta), *sides))
             return errors * data.total / self._total(test)
         errors = np.zeros(len(fits))
         for span in data.pieces(len(fits), len(test)):

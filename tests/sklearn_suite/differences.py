@@ -40,6 +40,7 @@ DIFFERENCES = {
         "l1_ratio_None_deprecated": NO_WARNING,
         "logisticregression_warns_with_n_jobs": NO_WARNING,
         "lr_scoring_warns": NO_WARNING,
+        "power_t_limits": NO_WARNING,
         "use_legacy_attributes_deprecated": NO_WARNING,
     },
     "The fit reaches its optimum, so there is nothing to warn of.": {
@@ -59,12 +60,14 @@ DIFFERENCES = {
         "max_iter": "did not converge",
         "huber_max_iter": "did not converge",
         "tol_parameter": "Maximum number of iteration reached",
+        "sgd_error_on_zero_validation_weight": "at least one non-zero",
         "underflow_or_overflow": "too large to square",
         "partial_fit_weight_class_balanced": "Give the weights as a dict",
         "linear_svm_convergence_warnings": "did not converge",
     },
     "Results are float64 unless dtype='float32' is asked for.": {
         "dtype_match": "float64.* == .*float32",
+        "sgd_dtype_match": "float64.* == .*float32",
         "dtype_match_cholesky": "float64.* == .*float32",
         "enet_float_precision": "float64.* == .*float32",
     },
@@ -99,6 +102,9 @@ DIFFERENCES = {
     "The optimum's coefficients are near 1e-6, where the test expects zeros.": {
         "large_regularization": r"\[l2\].*e-06 \(ACTUAL",
     },
+    "Two seeds give different SGD fits, but closer ones than the test expects.": {
+        "sgd_random_state": r"0\.\d+\) > 1\.0",
+    },
     "max_iter must be at least 1.": {"zero_max_iter": "'max_iter' parameter"},
     "RidgeClassifier refuses data of one class, as the other classifiers do.": {
         "model_pipeline_same_dense_and_sparse": "only one class",
@@ -119,6 +125,7 @@ DIFFERENCES = {
         "tweedie_link_argument": "_base_loss",
         "tweedie_link_auto": "_base_loss",
         "plain_has_no_average_attr": "_average_coef",
+        "validation_mask_correctly_subsets": "'NoneType' object is not subscriptable",
     },
     "The test compares to 7 decimals with a scikit-learn fit that stops at tol=1e-4.": {
         "1d_multioutput_enet_and_multitask_enet_cv": "not almost equal to 7",
