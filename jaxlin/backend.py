@@ -99,7 +99,7 @@ def inner(a: Array, b: Array) -> Array:
     return namespace(a, b).vecdot(a, b)[..., None]
 
 
-def static(default: Any = dataclasses.MISSING) -> Any:
+def static(*, default: Any = dataclasses.MISSING) -> Any:
     """A field of a `Frozen` that selects code rather than holding numbers."""
     return dataclasses.field(default=default, metadata={"static": True})
 

@@ -235,7 +235,7 @@ class Tweedie(_LogLink):
     """Half the Tweedie deviance of the mean exp(z), or of z if `link="identity"`."""
 
     power: Array = 1.5
-    link: str = static("log")
+    link: str = static(default="log")
     has_flats = True  # outside powers 1 to 2, some rows have negative curvature
 
     def admits(self, y: Array) -> Array:

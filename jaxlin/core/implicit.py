@@ -46,6 +46,7 @@ def optimum(problem: Problem, solver: Solver, theta: Array) -> Result:
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Result, Result]:
     # Calling `optimum` again, rather than `run`, is what gives higher derivatives.
     result = optimum(*primals)
+    tree: Any
     leaves, tree = jax.tree.flatten(primals[0])
     dots = tree.flatten_up_to(tangents[0])
     moving = [i for i, dot in enumerate(dots) if not isinstance(dot, SymbolicZero)]

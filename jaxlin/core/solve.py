@@ -18,7 +18,7 @@ from jaxlin.solvers import Cholesky, ProximalGradient, Solver
 from jaxlin.solvers.choice import choose
 from jaxlin.solvers.hessian import cheaper_form
 from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.proximal import Quadratic
+from jaxlin.solvers.quadratic import Quadratic
 
 
 def solve(

@@ -60,7 +60,7 @@ class Design(Frozen):
 
     matrix: Matrix
     intercept: bool = static()
-    outputs: int | None = static(None)
+    outputs: int | None = static(default=None)
 
     @property
     def n_rows(self) -> int:

@@ -268,7 +268,7 @@ class StochasticModel(Penalised):
                 course = Course(data, draft._solver(seed), None, True, before)
                 draft._follow(course, training, [draft], seed)
             if state is not None and "feature_names_in_" in vars(self):
-                draft.feature_names_in_ = self.feature_names_in_  # type: ignore[has-type]
+                draft.feature_names_in_ = self.feature_names_in_
         return self
 
     def _read_chunk(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Training:

@@ -31,8 +31,8 @@ class Blocks(Frozen):
     values: Array
     shift: Array
     index: Array = None
-    mild: bool = static(True)  # products may correct for the shift afterwards
-    device: Any = static(None)
+    mild: bool = static(default=True)  # products may correct for the shift afterwards
+    device: Any = static(default=None)
     chosen: Array = None
 
     @property
@@ -150,7 +150,8 @@ class Blocks(Frozen):
 
         It returns sums, which are added up, and a tree of arrays, which are joined.
         """
-        n, joined, lock = self.shape[0], [], threading.Lock()
+        n, lock = self.shape[0], threading.Lock()
+        joined: list[Any] = []
 
         def term(span: slice) -> Array:
             sums, rows = work(span)

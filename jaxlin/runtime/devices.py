@@ -58,7 +58,7 @@ def adopt(X: Any) -> Array:
     sharding = X.sharding
     if isinstance(sharding, NamedSharding):
         # With automatic axes, the compiler places the sums over rows by itself.
-        mesh = Mesh(sharding.mesh.devices, sharding.mesh.axis_names)  # type: ignore[union-attr]
+        mesh = Mesh(sharding.mesh.devices, sharding.mesh.axis_names)
         shards = [shard.data for shard in X.addressable_shards]
         placed = NamedSharding(mesh, sharding.spec)
         return jax.make_array_from_single_device_arrays(X.shape, placed, shards)

@@ -193,7 +193,7 @@ class Feeder:
     def _blocks(self, rng: Any, height: int) -> Iterator[Array]:
         n, values = self.n_rows, self.table.rows.values
         # A file, or a matrix stored by columns, is slow to read at scattered rows.
-        in_runs = self.mapped or np.isfortran(values)
+        in_runs = self.mapped or values.flags.fnc
         run = max(1, power_of_two(height) // 256) if in_runs else 1
         order = np.arange(n) if rng is None else rng.permutation(-(-n // run))
         if rng is not None and run > 1:

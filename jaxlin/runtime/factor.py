@@ -53,7 +53,7 @@ def accurate_root(data: Data) -> Array:
     norm = np.sqrt(gram.diagonal())
     scale = norm + (norm == 0)
     values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
-    count = np.count_nonzero(values <= design.eps**0.4 * values[-1])
+    count = int((values <= design.eps**0.4 * values[-1]).sum())
     root = np.diag(np.sqrt(abs(values)))
     if count:
         probes = vectors[:, :count].T / scale

@@ -44,4 +44,5 @@ class Fit(NamedTuple):
     @classmethod
     def of(cls, design: Any, shift: Array, result: Result, method: str) -> "Fit":
         status = bool(result.converged), float(result.optimality), int(result.n_iter)
-        return cls(*design.model(result.theta, shift), *status, method)
+        coef, intercept = design.model(result.theta, shift)
+        return cls(coef, intercept, *status, method)

@@ -81,7 +81,7 @@ class AugmentedLagrangian(Solver):
     """For the hinge, perceptron, epsilon-insensitive and quantile losses."""
 
     max_iter: Array = 200
-    form: Form | None = static(None)
+    form: Form | None = static(default=None)
 
     def check(self, problem: Problem) -> None:
         self.require(

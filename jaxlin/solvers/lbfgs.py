@@ -40,7 +40,7 @@ def _uphill(memory: int, pairs: Any, gradient: Array, point: Array) -> Any:
 class LBFGS(Solver):
     """For smooth losses with an L2 penalty or none. It keeps `memory` past steps."""
 
-    memory: int = static(20)
+    memory: int = static(default=20)
 
     def check(self, problem: Problem) -> None:
         self.require(not isinstance(problem.loss, PiecewiseLinear), "a smooth loss")

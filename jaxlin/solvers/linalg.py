@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.backend import Array, inner, loop, namespace
+from jaxlin.backend import Array, inner, loop, namespace, stack_map
 
 LinearMap = Callable[[Array], Array]
 
@@ -24,8 +24,8 @@ def _attempt(matrix: Array, diagonal: Array) -> tuple[Array, Array]:
         potrf = lapack.dpotrf if work.dtype == np.float64 else lapack.spotrf
         factor, failed = potrf(work, lower=True, clean=False, overwrite_a=True)
         return factor, failed != 0
-    work = jnp.where(np.eye(len(matrix), dtype=bool), diagonal, matrix)
-    factor = jax.lax.linalg.cholesky(work, symmetrize_input=False)
+    whole = jnp.where(np.eye(len(matrix), dtype=bool), diagonal, matrix)
+    factor = jax.lax.linalg.cholesky(whole, symmetrize_input=False)
     return factor, jnp.isnan(factor[-1, -1]) & jnp.isfinite(diagonal.sum())
 
 
@@ -62,14 +62,11 @@ def solve_on(
     """Solve on the `free` coordinates and return zero on the others."""
     xp = namespace(free, matrix, rhs)
     if rhs.ndim > 1:
-        lanes = xp.broadcast_arrays(free, ridge, rhs)
-        if xp is jnp:
-            return jax.vmap(solve_on, (0, None, 0, 0, None))(
-                lanes[0], matrix, *lanes[1:], jitter
-            )
-        return np.stack(
-            [solve_on(f, matrix, r, b, jitter) for f, r, b in zip(*lanes, strict=True)]
-        )
+
+        def lane(free: Array, ridge: Array, rhs: Array) -> Array:
+            return solve_on(free, matrix, ridge, rhs, jitter)
+
+        return stack_map(xp, lane, *xp.broadcast_arrays(free, ridge, rhs))
     if xp is jnp:
         masked = jnp.where(free & free[:, None], matrix, 0)
         return cho_solve(cholesky(masked, ridge, jitter), jnp.where(free, rhs, 0))

@@ -58,7 +58,7 @@ class Newton(Solver):
     """
 
     max_iter: Array = 200
-    form: Form | None = static(None)
+    form: Form | None = static(default=None)
 
     def check(self, problem: Problem) -> None:
         self.require(not isinstance(problem.loss, PiecewiseLinear), "a smooth loss")
@@ -74,7 +74,7 @@ class Newton(Solver):
 class NewtonCG(Newton):
     """Newton's method with each step solved by conjugate gradients."""
 
-    form: Form | None = static("operator")
+    form: Form | None = static(default="operator")
 
 
 class NewtonSteps:
@@ -99,7 +99,7 @@ class NewtonSteps:
         if type(curvature.weight) is not np.ndarray:
             return False
         few = 2 * self.sample if self.sample else self.design.n_rows // 2
-        return np.count_nonzero(curvature.weight) <= few
+        return bool(np.count_nonzero(curvature.weight) <= few)
 
     def _matrix(
         self, problem: Problem, gradient: Array, damping: Array, state: State

@@ -42,14 +42,13 @@ def _lipschitz(q: Quadratic, product: LinearMap, metric: Array) -> Array:
 def _quick_product(q: Quadratic) -> LinearMap:
     """Gradient steps only choose a face, so a large matrix may serve in float32."""
     hessian = q.hessian
-    if not (isinstance(hessian, Explicit) and type(hessian.matrix) is np.ndarray):
+    on_host = isinstance(hessian, Explicit) and type(hessian.matrix) is np.ndarray
+    if not (on_host and len(hessian.diagonal) > 150):
         return hessian.dot
-    present = (
-        hessian.diagonal[hessian.diagonal > 0] if len(hessian.matrix) > 150 else []
-    )
+    present = hessian.diagonal[hessian.diagonal > 0]
     if not len(present) or present.min() < 1e-15 or present.max() > 1e15:
         return hessian.dot
-    single = hessian.matrix.astype(np.float32)
+    single = np.asarray(hessian.matrix, np.float32)
     return lambda v: (single @ v.astype(np.float32).T).T
 
 

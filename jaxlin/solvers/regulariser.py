@@ -134,8 +134,8 @@ class UserRegulariser(Regulariser):
     """A penalty known only by its value and its proximal map, which takes one step."""
 
     penalty: Any = None
-    intercept: bool = static(True)
-    outputs: int | None = static(None)
+    intercept: bool = static(default=True)
+    outputs: int | None = static(default=None)
 
     @property
     def smooth(self) -> bool:

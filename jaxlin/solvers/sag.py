@@ -155,7 +155,7 @@ class SAGA(Solver):
 
         def epoch(point: _Point, length: Array, number: Array) -> Array:
             numbers = (xp.asarray(a, fast) for a in (length, n_batches))
-            steps = _Steps(loss, lowered, *numbers, order, np.int32(n), self.unbiased)  # type: ignore[call-arg,arg-type]
+            steps = _Steps(loss, lowered, *numbers, order, np.int32(n), self.unbiased)  # type: ignore[call-arg]
             chosen = xp.zeros(max(len(order) // capacity + 1, count), "int32")
             chosen = xp.concatenate([draw(number).astype("int32"), chosen[count:]])
 

@@ -50,14 +50,14 @@ class SGD(Solver):
     """
 
     tol: Array = 1e-3
-    optimizer: Any = static(None)
-    learning_rate: str = static("optimal")
+    optimizer: Any = static(default=None)
+    learning_rate: str = static(default="optimal")
     eta0: Array = _USUAL_ETA
     power_t: Array = 0.25
-    batch_size: int | None = static(None)
-    precondition: bool = static(True)
-    average: int = static(False)
-    shuffle: bool = static(True)
+    batch_size: int | None = static(default=None)
+    precondition: bool = static(default=True)
+    average: int = static(default=False)
+    shuffle: bool = static(default=True)
     n_iter_no_change: Array = 5
     seed: Array = 0
 

@@ -43,7 +43,7 @@ class WorkingSet(Solver):
     """
 
     max_iter: Array = 200
-    size: int | None = static(None)
+    size: int | None = static(default=None)
 
     def check(self, problem: Problem) -> None:
         self.require(applies(problem), "a smooth loss, an L1 term and a dense X")
@@ -57,7 +57,7 @@ class WorkingSet(Solver):
             )
             stay = used & (used.sum() < 0.9 * size)
             return jax.lax.top_k(xp.where(stay, np.inf, priority), size)[1]
-        count, wanted = np.count_nonzero(used), np.count_nonzero(priority[~used] > 0)
+        count, wanted = int(used.sum()), int((priority[~used] > 0).sum())
         # Up to this many columns, their Gram matrix costs less than a pass over X.
         cheap = (
             100
@@ -143,6 +143,7 @@ class WorkingSet(Solver):
             # While the set is still far from complete, a rough fit ranks columns as well.
             worst = state.optimality.max()
             rough = xp is np and worst > _ROUGH and len(index) > 200
+            solver: Solver
             if squared:
                 solver = ProximalGradient(
                     self.tol, enough=0.02 * worst if rough else 0.0
@@ -185,7 +186,7 @@ def _affords_gram(design: Design) -> bool:
 
 def _extend_gram(known: dict[str, Array], part: Problem, index: Array) -> Array:
     """The working set's Gram matrix, reusing what it shares with the last one."""
-    last, gram = known.get("working set", (index[:0], None))
+    last, gram = known.get("working set", (index[:0], index[:0]))
     new = ~np.isin(index, last)
     short = part.design.n_rows <= 20_000 and not isinstance(part.design.matrix, Sparse)
     if 2 * new.sum() > len(index) or on_device(part.weight) or not short:
