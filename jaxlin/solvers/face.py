@@ -29,11 +29,15 @@ def settle(
     """
     xp, penalty, hessian = namespace(theta), q.penalty, q.hessian
 
+    def damping_of(s: _Face) -> Array:
+        # Large problems share one value, so that they can share a factorisation.
+        return (s.damping * s.open).max() if theta.shape[-1] > 200 else s.damping
+
     def step(s: _Face) -> _Face:
         theta, slope = s.theta, q.slope(s.theta)
         low, high = penalty.face(theta)
         free = (low < theta) & (theta < high) & s.open
-        ridge = penalty.l2 + s.damping * hessian.diagonal
+        ridge = penalty.l2 + damping_of(s) * hessian.diagonal
         move = hessian.solve(-slope - penalty.slope(theta), ridge, free, 0.02)
         target = theta + move
         beyond = (target < low) | (target > high)

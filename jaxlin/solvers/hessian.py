@@ -84,6 +84,7 @@ class Operator(Frozen):
     damping: Array = 0.0
     matrix: Explicit | None = None
     floor: Array = 0.0  # the squared size of the rounding errors in a right-hand side
+    kept: LinearMap | None = static(default=None)  # an earlier Hessian's preconditioner
 
     @classmethod
     def of(
@@ -98,8 +99,17 @@ class Operator(Frozen):
         return self.design.eps
 
     def dot(self, v: Array) -> Array:
-        image = self.design.tdot(self.curvature.times(self.design.dot(v)))
-        return image + self.damping * v
+        def product(design: Design, curvature: Curvature) -> Array:
+            return design.tdot(curvature.times(design.dot(v)))
+
+        def block(span: slice) -> tuple[Array, None]:
+            curvature = jax.tree.map(lambda a: a[..., span], self.curvature)
+            return product(self.design.rows(span), curvature), None
+
+        by_blocks = getattr(self.design.matrix, "by_blocks", None)
+        if by_blocks is None:
+            return product(self.design, self.curvature) + self.damping * v
+        return by_blocks(block, v.size // self.design.width)[0] + self.damping * v
 
     def inverse(self, ridge: Array, free: Array = None) -> LinearMap:
         """A cheap approximation to the inverse, on the `free` coordinates."""
@@ -166,7 +176,7 @@ class Operator(Frozen):
         keep = True if free is None else free
         return conjugate_gradients(
             lambda v: keep * (self.dot(v) + ridge * v),
-            self.inverse(ridge, free),
+            self.kept or self.inverse(ridge, free),
             keep * rhs,
             tol if self.matrix is None else 1e-8,
             _CG_STEPS,

@@ -66,6 +66,12 @@ def solve_on(
         def lane(free: Array, ridge: Array, rhs: Array) -> Array:
             return solve_on(free, matrix, ridge, rhs, jitter)
 
+        shared = xp is np and len(matrix) > 200 and free.any()
+        if shared and (ridge.ndim == 1 or (ridge == ridge[0]).all()):
+            common = free[free.any(axis=1)].all(axis=0)
+            if np.count_nonzero(common) > 100:
+                ridge = np.atleast_2d(ridge)[0] + jitter * matrix.diagonal()
+                return _solve_sharing(common, free, matrix, ridge, rhs, jitter)
         return stack_map(xp, lane, *xp.broadcast_arrays(free, ridge, rhs))
     if xp is jnp:
         masked = jnp.where(free & free[:, None], matrix, 0)
@@ -75,6 +81,27 @@ def solve_on(
     if len(index):
         part = matrix.take(index, 0).take(index, 1)
         solution[index] = cho_solve(cholesky(part, ridge[index], jitter), rhs[index])
+    return solution
+
+
+def _solve_sharing(
+    common: Array, free: Array, matrix: Array, ridge: Array, rhs: Array, jitter: float
+) -> Array:
+    """Eliminate once the coordinates that every lane has; little is left for each."""
+    base, rest = np.flatnonzero(common), np.flatnonzero(free.any(axis=0) & ~common)
+    rows = matrix.take(base, 0)
+    factor = cholesky(rows.take(base, 1), ridge[base], jitter)
+    sides = np.concatenate([rows.take(rest, 1).T, (rhs * free)[:, base]])
+    sides = lapack.dtrtrs(factor, sides.T, lower=True)[0].T
+    edge, known = sides[: len(rest)], sides[len(rest) :]
+    reduced = matrix[np.ix_(rest, rest)] - edge @ edge.T
+    np.fill_diagonal(reduced, np.maximum(reduced.diagonal(), 0))
+    solution = np.zeros(rhs.shape)
+    solution[:, rest] = solve_on(
+        free[:, rest], reduced, ridge[rest], rhs[:, rest] - known @ edge.T, jitter
+    )
+    back = known - solution[:, rest] @ edge
+    solution[:, base] = lapack.dtrtrs(factor, back.T, lower=True, trans=1)[0].T
     return solution
 
 

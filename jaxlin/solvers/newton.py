@@ -28,7 +28,7 @@ from jaxlin.solvers.hessian import (
     require_memory,
     sample_size,
 )
-from jaxlin.solvers.linalg import ratio
+from jaxlin.solvers.linalg import LinearMap, ratio
 from jaxlin.solvers.linesearch import search
 from jaxlin.solvers.problem import Local, Problem, Trial
 from jaxlin.solvers.proximal import minimise
@@ -84,6 +84,7 @@ class NewtonSteps:
         self.design = design = problem.design
         self.form = form or cheaper_form(design)
         self.sample = sample_size(design, 60) if self.form == "matrix" else None
+        self.kept: LinearMap | None = None
 
     def _gram(
         self, problem: Problem, curvature: Curvature, damping: Array, sample: int | None
@@ -138,13 +139,20 @@ class NewtonSteps:
             stale = xp is not np or stale or self._few_rows_bend(curvature)
         return branch(xp, stale, fresh, corrected)
 
+    def _operator(self, problem: Problem, curvature: Curvature, damping: Array, state: State) -> Operator:
+        design, l2 = self.design, problem.penalty.l2
+        xp, extra = namespace(l2), 0.0
+        if problem.loss.has_flats:
+            extra = damping * xp.tile(problem.moment("squares"), design.outputs or 1)
+        if xp is not np or not (isinstance(curvature, Softmax) and problem.penalty.smooth):
+            return Operator.of(design, curvature, extra)
+        # This preconditioner is dear, and still serves while the steps are short.
+        if self.kept is None or state.optimality > 0.3 or state.work.slow:
+            self.kept = Operator.of(design, curvature).inverse(l2)
+        return Operator(design, curvature, None, kept=self.kept)
+
     def _hessian(
-        self,
-        problem: Problem,
-        matrix: Array,
-        local: Local,
-        damping: Array,
-        value: Array,
+        self, problem: Problem, matrix: Array, local: Local, damping: Array, value: Array, state: State
     ) -> Hessian:
         design, xp, curvature = (
             self.design,
@@ -153,10 +161,7 @@ class NewtonSteps:
         )
         flats = problem.loss.has_flats
         if self.form == "operator":
-            if not flats:
-                return Operator.of(design, curvature)
-            spread = xp.tile(problem.moment("squares"), design.outputs or 1)
-            return Operator.of(design, curvature, damping * spread)
+            return self._operator(problem, curvature, damping, state)
         if isinstance(curvature, Softmax) and problem.penalty.smooth:
             # Moving all classes together changes nothing; stiffen that direction.
             mean = design.unflatten(matrix.diagonal()).mean(axis=0) / design.outputs
@@ -196,7 +201,7 @@ class NewtonSteps:
                 damping = damping * ratio(fetch(_size(local.slope)) ** 2, value)
             if self.form != "operator":
                 matrix, exact = self._matrix(problem, gradient, damping, state)
-            hessian = self._hessian(problem, matrix, local, damping, value)
+            hessian = self._hessian(problem, matrix, local, damping, value, state)
             accuracy = clip(xp.sqrt(state.optimality), 0.05, 0.3)
             downhill = -gradient - penalty.l2 * theta
             if penalty.smooth:

@@ -63,7 +63,8 @@ def _step_budget(theta: Array, slope: Array, q: Quadratic) -> int:
             / lanes
         )
     step = 15 + 0.01 * theta.size + 1e-4 * size**2 * (1 + 0.3 * lanes)  # microseconds
-    solve = 30 + lanes * (20 + 3e-3 * free**2 + 1e-5 * free**3)
+    factors = min(lanes, 3) if size > 200 else lanes
+    solve = 30 + 20 * lanes + factors * (3e-3 * free**2 + 1e-5 * free**3)
     return int(min(max(2 * solve / step, 4), 400))
 
 
