@@ -18,11 +18,14 @@ Array: TypeAlias = Any  # a NumPy array, a JAX array or a tracer
 Namespace: TypeAlias = Any
 T = TypeVar("T")
 
+# Asking for `jax.Array` is slow, and a small fit asks hundreds of times.
+_HOST = frozenset([np.ndarray, np.float64, np.bool_, float, int, bool, type(None)])
+
 
 def namespace(*arrays: Any) -> Namespace:
     """`jax.numpy` if any argument is a JAX array, else NumPy."""
     for array in arrays:
-        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+        if type(array) not in _HOST and isinstance(array, jax.Array):
             return jnp
     return np
 
@@ -33,12 +36,16 @@ def is_traced(*trees: Any) -> bool:
 
 def on_device(array: Any) -> bool:
     """Whether this is a JAX array that has a value."""
-    return namespace(array) is jnp and not isinstance(array, jax.core.Tracer)
+    if type(array) in _HOST:
+        return False
+    return isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
 
 
 def fetch(array: Array) -> Array:
     """Bring a feature-sized result from a device to the host; leave the rest alone."""
-    return jax.device_get(array)[()] if on_device(array) else array
+    if type(array) in _HOST or not on_device(array):
+        return array
+    return jax.device_get(array)[()]
 
 
 def kernel(function: Callable[..., T]) -> Callable[..., T]:
@@ -47,7 +54,7 @@ def kernel(function: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(function)
     def dispatch(first: Any, *rest: Any) -> T:
-        if not on_device(first):
+        if type(first) is np.ndarray or not on_device(first):
             return function(first, *rest)
         # Host arguments ride along with the call, which is quicker than a put for each.
         with jax.transfer_guard_host_to_device("allow"):
@@ -74,7 +81,7 @@ def branch(xp: Namespace, test: Array, yes: Callable[[], T], no: Callable[[], T]
 
 def pick(test: Array, yes: Array, no: Array) -> Array:
     """`where` for scalars, without NumPy's cost of building an array."""
-    if isinstance(test, bool | np.bool_):
+    if type(test) is np.bool_ or type(test) is bool:
         return yes if test else no
     return namespace(test).where(test, yes, no)
 
@@ -88,6 +95,8 @@ def stack_map(xp: Namespace, function: Callable[..., Array], *arrays: Array) -> 
 
 
 def clip(x: Array, low: Array, high: Array) -> Array:
+    if type(x) is np.float64 and type(low) is type(high) is float:
+        return np.float64(min(max(x, low), high))
     xp = namespace(x, low, high)
     return xp.minimum(xp.maximum(x, low), high)
 

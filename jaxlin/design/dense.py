@@ -77,6 +77,8 @@ def _fuses(values: Array, shift: Array, vector: Array) -> bool:
 
 def _over_rows(values: Array, shift: Array, r: Array) -> Array:
     r = r.astype(values.dtype, copy=False)
+    if type(values) is type(r) is np.ndarray and values.flags.forc:
+        return np.dot(r, values)  # `@` keeps the interpreter's lock if its result is small
     return (values * r[:, None]).sum(axis=0) if _fuses(values, shift, r) else r @ values
 
 
@@ -105,7 +107,9 @@ def _dot(values: Array, shift: Array, w: Array) -> Array:
     w = w.astype(values.dtype, copy=False)
     if _fuses(values, shift, w):
         return (values * w).sum(axis=1)
-    return values @ w if w.ndim == 1 else w @ values.T
+    if w.ndim > 1:
+        return w @ values.T
+    return values.dot(w) if type(w) is type(values) is np.ndarray and values.flags.forc else values @ w
 
 
 @kernel
@@ -127,10 +131,8 @@ def _gram(
     xp = namespace(values, weight)
     n, p = values.shape
     dtype = (values if shift is None else shift).dtype
-    border = [xp.broadcast_to(ones, (n, ones.size))]
-    if extra is not None:
-        border.append(extra.T)
     if xp is not np:
+        border = [xp.broadcast_to(ones, (n, ones.size)), *([] if extra is None else [extra.T])]
         block = xp.concatenate([_read(values, shift), *border], axis=1, dtype=dtype)
         if shift is None:
             return (block * xp.reshape(weight, (-1, 1)).astype(dtype)).T @ block
@@ -138,11 +140,19 @@ def _gram(
         block = block * xp.sqrt(xp.reshape(weight, (-1, 1))).astype(dtype)
         return block.T @ block
     # One buffer, multiplied by its own transpose, gets BLAS's symmetric routine.
-    width = p + sum(part.shape[1] for part in border)
+    edge = p + ones.size
+    width = edge if extra is None else edge + len(extra)
     block = np.empty((n, width), dtype, "F" if values.flags.fnc else "C")
-    np.subtract(values, 0 if shift is None else shift, out=block[:, :p])
-    np.concatenate(border, axis=1, out=block[:, p:])
-    if weight.ndim == 0:
-        return weight * (block.T @ block)
-    block *= np.sqrt(weight, dtype=dtype)[:, None]
-    return block.T @ block
+    if shift is None:
+        block[:, :p] = values
+    else:
+        np.subtract(values, shift, out=block[:, :p])
+    block[:, p:edge] = 1
+    if extra is not None:
+        block[:, edge:] = extra.T
+    if weight.ndim:
+        block *= np.sqrt(weight, dtype=dtype)[:, None]
+    gram = np.dot(block.T, block)
+    if not weight.ndim:
+        gram *= weight
+    return gram

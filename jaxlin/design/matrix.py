@@ -1,5 +1,6 @@
 """What a storage format must provide, and the design that solvers see on top of it."""
 
+import functools
 from typing import Any, Protocol, Self
 
 import jax
@@ -77,7 +78,7 @@ class Design(Frozen):
 
     @property
     def eps(self) -> float:
-        return float(np.finfo(self.matrix.dtype).eps)
+        return _eps(self.matrix.dtype)
 
     def unflatten(self, theta: Array) -> Array:
         return theta.reshape(self.outputs, -1) if self.outputs else theta
@@ -118,24 +119,28 @@ class Design(Frozen):
     def gram(self, weight: Array) -> Array:
         return self.matrix.gram(weight, self.intercept)
 
-    def cross(self, index: Array, weight: Array) -> Array:
-        """Some rows of the Gram matrix, for columns other than the intercept."""
-        return self.tdot(weight * self.matrix.columns(index).dot(np.eye(len(index))))
-
     def rows(self, index: Array) -> Self:
         return self.replace(matrix=self.matrix.rows(index))
 
     def active(self, weight: Array) -> tuple[Self, Array]:
         """The design and weights without rows of zero weight, where that saves time."""
-        if type(weight) is not np.ndarray or 2 * np.count_nonzero(weight) > len(weight):
+        if type(weight) is not np.ndarray:
             return self, weight
-        index = np.flatnonzero(weight) if weight.any() else np.zeros(1, int)
+        (index,) = (weight > 0).nonzero()
+        if 2 * len(index) > len(weight):
+            return self, weight
+        index = index if len(index) else np.zeros(1, int)
         return self.rows(index), weight[index]
 
     def namespace(self) -> Namespace:
         """Where the solver's own work runs: under the trace, or else on the host."""
         leaves = jax.tree.leaves(self.matrix)
         return namespace(*(a for a in leaves if isinstance(a, jax.core.Tracer)))
+
+
+@functools.cache
+def _eps(dtype: Any) -> float:
+    return float(np.finfo(dtype).eps)
 
 
 @kernel

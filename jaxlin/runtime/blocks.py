@@ -19,8 +19,8 @@ from jaxlin.solvers.curvature import draw_rows
 
 SMALL = 2**18  # entries: up to this, threads and blocks cost more than they save
 _CACHED = 2**16  # entries in a block that is written and then read again
-_REREAD = 2**20  # entries in a block that is read twice
-_STREAMED = 2**24  # entries in a block that is read once
+_REREAD = 2**20  # entries in a block that BLAS reads in place
+_STREAMED = 2**24  # entries in a block that is sent to a device
 _LOADABLE = 2**23  # entries: a mapped file up to this size may be copied like any array
 _MILD = 100  # a mean within this many deviations of zero cancels few digits
 
@@ -110,7 +110,7 @@ class Blocks(Frozen):
             else:
                 z[..., span] = self._on_block(span, lambda block: block.dot(w))
 
-        height = self._height(_STREAMED if direct else _CACHED)
+        height = self._height(_REREAD if direct else _CACHED, 64 if w.ndim > 1 else 8)
         if self.device is None:
             height = min(height, _CACHED * 2 * w.shape[-1] // w.size + 8)
         for_each(fill, self.shape[0], height)
@@ -124,7 +124,7 @@ class Blocks(Frozen):
                 n,
                 self._height(_CACHED),
             )
-        height = self._height(_STREAMED if self.dtype == np.float64 else SMALL)
+        height = self._height(_REREAD if self.dtype == np.float64 else SMALL, 500)
         sums = add_up(lambda s: Dense(self.values[s]).tdot(r[..., s]), n, height)
         return sums - r.sum(axis=-1, keepdims=True) * self.shift
 
@@ -141,9 +141,9 @@ class Blocks(Frozen):
             border = None if extra is None else extra[:, span]
             return self._on_block(span, lambda block: block.gram(share, ones, border))
 
-        return add_up(
-            term, self.shape[0], self._height(_CACHED, max(1000, self.shape[1]))
-        )
+        n, p = self.shape
+        height = self._height(_CACHED, max(1000, p))
+        return add_up(term, n, min(height, -(-n // 2)) if n * p * p > 3e7 else height)
 
     def by_blocks(self, work: Callable[[slice], Any], outputs: int) -> tuple[Array, Any]:
         """Run `work`, which may read its rows twice, on blocks that stay in cache.
@@ -164,11 +164,15 @@ class Blocks(Frozen):
                 whole[..., span] = part
             return sums
 
-        height = self._height(_REREAD, 64)
+        height = self._height(_REREAD if self._direct else SMALL, 64)
         sums = add_up(term, n, height if self.device else min(height, _CACHED // 2 // outputs + 256))
         return sums, joined[1].unflatten(joined[0])
 
-    def rows(self, index: Array) -> Self:
+    def rows(self, index: Array) -> Matrix:
+        if isinstance(index, slice) and not self._direct and self.device is None:
+            count = len(range(*index.indices(self.shape[0])))
+            if count * self.shape[1] <= SMALL:  # converted once, for several products
+                return Dense(np.subtract(self.raw(index), self.shift, dtype=self.dtype))
         if self.index is not None:
             return self.replace(index=self.index[index])
         if isinstance(index, slice):

@@ -52,7 +52,8 @@ class CSR:
         n = self.shape[0]
         if self.entries < _THREADED:
             return [function(slice(0, n))]
-        return share_out(lambda spans: function(next(spans)), n, n)
+        shares = share_out(lambda spans: [function(s) for s in spans], n, -(-n // 2))
+        return [part for share in shares for part in share]
 
     def dot(self, w: Array) -> Array:
         if not w.any():

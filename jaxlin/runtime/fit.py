@@ -29,7 +29,9 @@ def fitting(data: Data) -> Iterator[None]:
     """The settings under which the runtime works; none outlives the block."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
-        if data.matrix.entries > SMALL // 16 or data.matrix.shape[1] > 20:
+        # BLAS starts no threads for tiny matrices, and needs them to factor huge ones.
+        tiny = data.matrix.entries <= SMALL // 16 and data.matrix.shape[1] <= 20
+        if not tiny and (isinstance(data.matrix, Sparse) or min(data.matrix.shape) < 3000):
             stack.enter_context(single_blas())
         if data.on_device or data.matrix.entries > SMALL:
             stack.enter_context(full_precision())
@@ -117,7 +119,7 @@ def _in_row_space(
     # Past a few thousand rows, products with X cost less than the rows × rows matrix.
     is_sparse = isinstance(data.matrix, Sparse)
     worthwhile = n <= (2000 if is_sparse else 3000) and p > (
-        2000 if is_sparse and squared else n
+        2000 if is_sparse and squared else 2 * n
     )
     direct = squared and (
         first.method in _DIRECT or (first.method == "auto" and not is_sparse)

@@ -60,7 +60,7 @@ _is_worker = contextvars.ContextVar("is_worker", default=False)
 
 def share_out(work: Callable[[Iterator[slice]], T], count: int, block: int) -> list[T]:
     """Split `range(count)` among the threads; each calls `work` on its own blocks."""
-    if _is_worker.get():
+    if _is_worker.get() or (count <= block and rows_read.get() is None):
         return [work(slice(i, min(i + block, count)) for i in range(0, count, block))]
     stop, report = threading.Event(), rows_read.get()
 

@@ -101,4 +101,4 @@ def _kernel(matrix: Any, scale: Array) -> Array:
             block *= scale[span]
         return block @ block.T
 
-    return add_up(term, p, max(1000, n))
+    return add_up(term, p, max(1000, min(n, -(-p // 2))))

@@ -26,7 +26,7 @@ def draw_rows(weight: Array, n_rows: int, size: int) -> Array:
 def sampled_gram(design: Design, weight: Array, size: int | None) -> Array:
     """The weighted Gram matrix, estimated from `size` rows if that is not None."""
     if size is None or (
-        namespace(weight) is np and np.count_nonzero(weight) <= 2 * size
+        namespace(weight) is np and np.count_nonzero(weight > 0) <= 2 * size
     ):
         design, weight = design.active(weight)
         return design.gram(weight)

@@ -191,6 +191,7 @@ def sample_size(design: Design, rows_per_unknown: int) -> int | None:
     """How many rows estimate the Hessian well, or None if all should be used."""
     size = int(clip(rows_per_unknown * design.width, 2000, design.n_rows))
     matrix = design.matrix
+    size = max(min(size, design.n_rows // 4), size // 2, 2000)
     if design.namespace() is not np:
         # Picking rows would gather sharded data, and a trace cannot tell if it is.
         possible = isinstance(matrix, Dense) and jax.device_count() == 1

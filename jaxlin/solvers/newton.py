@@ -100,7 +100,7 @@ class NewtonSteps:
         if type(curvature.weight) is not np.ndarray:
             return False
         few = 2 * self.sample if self.sample else self.design.n_rows // 2
-        return bool(np.count_nonzero(curvature.weight) <= few)
+        return bool(np.count_nonzero(curvature.weight > 0) <= few)
 
     def _matrix(
         self, problem: Problem, gradient: Array, damping: Array, state: State
@@ -187,8 +187,9 @@ class NewtonSteps:
         """
         xp, design, penalty = namespace(theta), self.design, problem.penalty
         eps, flats = design.eps, problem.loss.has_flats
-        # Exact steps converge so fast that further digits are almost free.
-        quick = self.form != "operator" and self.sample is None
+        # Where steps are exact or cheap, further digits are almost free.
+        cheap = self.sample is None or design.matrix.entries <= 2**19
+        quick = self.form != "operator" and cheap
         aim = xp.maximum(tol * (1e-2 if quick else 0.5), 0.1 * eps**0.5)
 
         def step(state: State) -> State:

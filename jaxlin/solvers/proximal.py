@@ -53,7 +53,7 @@ def _quick_product(q: Quadratic) -> LinearMap:
 
 
 def _step_budget(theta: Array, slope: Array, q: Quadratic) -> int:
-    """How many gradient steps take as long, on the host, as two solves on the face."""
+    """How many gradient steps take as long, on the host, as a few solves on the face."""
     size, lanes = theta.shape[-1], theta.size // theta.shape[-1]
     free = size
     if q.penalty.l1 is not None:
@@ -65,7 +65,7 @@ def _step_budget(theta: Array, slope: Array, q: Quadratic) -> int:
     step = 15 + 0.01 * theta.size + 1e-4 * size**2 * (1 + 0.3 * lanes)  # microseconds
     factors = min(lanes, 3) if size > 200 else lanes
     solve = 30 + 20 * lanes + factors * (3e-3 * free**2 + 1e-5 * free**3)
-    return int(min(max(2 * solve / step, 4), 400))
+    return int(min(max((5 if size > 200 else 2) * solve / step, 4), 400))
 
 
 class _Momentum(NamedTuple):

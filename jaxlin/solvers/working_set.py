@@ -132,10 +132,8 @@ class WorkingSet(Solver):
                 return part.replace(
                     offset=problem.predict(theta.at[index].set(0))
                 ), index
-            if squared and problem.known is not None and _affords_gram(narrow):
-                part = part.replace(
-                    known={"gram": _extend_gram(problem.known, part, index)}
-                )
+            if squared and _affords_gram(narrow):
+                part = part.replace(known={"gram": narrow.gram(part.weight)})
             return part, index
 
         def step(state: State) -> State:
@@ -182,20 +180,3 @@ def _spread(problem: Problem) -> Array:
 def _affords_gram(design: Design) -> bool:
     dense = not isinstance(design.matrix, Sparse)
     return (dense and design.size <= 4000) or cheaper_form(design) == "matrix"
-
-
-def _extend_gram(known: dict[str, Array], part: Problem, index: Array) -> Array:
-    """The working set's Gram matrix, reusing what it shares with the last one."""
-    last, gram = known.get("working set", (index[:0], index[:0]))
-    new = ~np.isin(index, last)
-    short = part.design.n_rows <= 20_000 and not isinstance(part.design.matrix, Sparse)
-    if 2 * new.sum() > len(index) or on_device(part.weight) or not short:
-        gram = part.moment("gram")
-    else:
-        place = np.minimum(np.searchsorted(last, index), len(last) - 1)
-        gram = gram.take(place, 0).take(place, 1)
-        if new.any():
-            gram[new] = part.design.cross(np.flatnonzero(new), part.weight)
-            gram[:, new] = gram[new].T
-    known["working set"] = index, gram
-    return gram
