@@ -38,7 +38,10 @@ def entry(item: Any) -> str:
     text = inspect.getdoc(item) or ""
     lines = [f"### {item.__name__}", "", "```text", call(item), "", text, "```"]
     if inspect.isclass(item) and issubclass(item, BaseEstimator | jaxlin.Sweep):
-        lines += ["", "Methods: " + ", ".join(f"`{call(m)}`" for m in methods(item)) + "."]
+        lines += [
+            "",
+            "Methods: " + ", ".join(f"`{call(m)}`" for m in methods(item)) + ".",
+        ]
     return "\n".join(lines)
 
 

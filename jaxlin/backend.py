@@ -79,6 +79,19 @@ def branch(xp: Namespace, test: Array, yes: Callable[[], T], no: Callable[[], T]
     return yes() if test else no()
 
 
+def only_if(test: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """A traced branch that `vmap` skips unless some member of the batch needs it."""
+    traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
+
+    def once(state: tuple[Array, T]) -> tuple[Array, T]:
+        # Tying the inputs to the loop keeps XLA from hoisting the work out of it.
+        going, inputs = jax.lax.optimization_barrier((state[0], traced.consts))
+        results = jax.core.eval_jaxpr(traced.jaxpr, inputs)
+        return ~going, jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return jax.lax.while_loop(lambda state: state[0], once, (test, otherwise))[1]
+
+
 def pick(test: Array, yes: Array, no: Array) -> Array:
     """`where` for scalars, without NumPy's cost of building an array."""
     if type(test) is np.bool_ or type(test) is bool:

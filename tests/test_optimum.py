@@ -3,6 +3,7 @@
 import warnings
 from fractions import Fraction
 
+import jax
 import numpy as np
 import pytest
 from scipy import sparse, special
@@ -282,3 +283,26 @@ def test_a_group_of_zero_counts_has_no_finite_optimum():
     _, X, ys = make("plain")
     with pytest.warns(ConvergenceWarning, match="no finite optimum"):
         jl.PoissonRegressor(alpha=0).fit(np.c_[X, ys["counts"] == 0], ys["counts"])
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (jl.GammaRegressor(alpha=0), "amounts"),
+        (jl.LogisticRegression(alpha=0), "classes"),
+    ],
+)
+def test_without_a_penalty_duplicate_columns_share_their_effect(model, target):
+    _, X, ys = make("plain", 4)
+    want = model.fit(X, ys[target]).coef_
+    got = model.fit(np.hstack([X, 2 * X]), ys[target]).coef_
+    np.testing.assert_allclose(got, np.hstack([want, 2 * want]) / 5, atol=1e-7)
+
+
+@pytest.mark.parametrize("width", [10, 40])
+def test_independent_batches_of_fits_run_side_by_side(width):
+    """Two batched LAPACK calls at once would deadlock XLA on two cores."""
+    X = np.random.default_rng(0).normal(size=(2, 2000, 50, width))
+    fit = jax.vmap(lambda X: jl.solve(X, X[:, 0]).coef[0])
+    first, second = jax.jit(lambda a, b: (fit(a), fit(b)))(*X)
+    np.testing.assert_allclose([first, second], 1)

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, only_if
+from jaxlin.core.moments import written_out
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.solvers.base import Result, Solver, run
 from jaxlin.solvers.curvature import Curvature
+from jaxlin.solvers.direct import Cholesky
 from jaxlin.solvers.hessian import (
     Explicit,
     Operator,
@@ -36,10 +38,18 @@ PenaltyOf = Callable[[Any], Regulariser]
 @jax.custom_jvp
 def optimum(problem: Problem, solver: Solver, theta: Array) -> Result:
     """Run the solver. Of its `work`, only multipliers are kept."""
-    with jax.default_matmul_precision("highest"):
+
+    def iterated(problem: Problem) -> Result:
         result = run(solver, problem, theta)
-    work = result.work if isinstance(result.work, Multipliers) else None
-    return result._replace(work=work, n_iter=jnp.asarray(result.n_iter, jnp.int32))
+        work = result.work if isinstance(result.work, Multipliers) else None
+        return result._replace(work=work, n_iter=jnp.asarray(result.n_iter, jnp.int32))
+
+    with jax.default_matmul_precision("highest"):
+        if problem.summary is None or not isinstance(solver, Cholesky):
+            return iterated(problem)
+        quick = solver.from_summary(problem)
+        doubtful = ~quick.converged & ~jnp.isnan(problem.summary.gradient.sum())
+        return only_if(doubtful, lambda: iterated(written_out(problem)), quick)
 
 
 @functools.partial(optimum.defjvp, symbolic_zeros=True)
@@ -53,7 +63,8 @@ def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Result, Result]:
 
     def rebuild(values: list[Array]) -> Problem:
         changed = dict(zip(moving, values, strict=True))
-        return tree.unflatten([changed.get(i, leaf) for i, leaf in enumerate(leaves)])
+        merged = [changed.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return written_out(tree.unflatten(merged))
 
     values, moves = [leaves[i] for i in moving], [dots[i] for i in moving]
     tangent = jax.tree.map(_no_tangent, result)
@@ -168,8 +179,11 @@ def _response(
     low, high = fixed.penalty.face(theta)
     free = (low < theta) & (theta < high)
     ridge = fixed.penalty.l2 + jitter
-    if cheaper_form(design) == "matrix":
-        matrix = curvature.gram(design, sample_size(design, 100))
+    if fixed.known or cheaper_form(design) == "matrix":
+        known = (fixed.known or {}).get("gram")
+        matrix = (
+            curvature.gram(design, sample_size(design, 100)) if known is None else known
+        )
         hessian = hessian.replace(matrix=Explicit(matrix, eps))
     if is_wide_and_dense(design, 2000) and fixed.penalty.smooth:
         precondition = hessian.by_rows(ridge)

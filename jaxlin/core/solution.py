@@ -45,5 +45,10 @@ def linear(X: Any, coef: Array, intercept: Array) -> Array:
         raise ValueError(f"X has {matrix.shape[1]} columns, but coef has {len(coef)}.")
     with jax.default_matmul_precision("highest"):
         return (
-            matrix.astype(jnp.result_type(jax.dtypes.canonicalize_dtype(matrix.dtype), coef)).dot(coef.T).T + intercept
+            matrix.astype(
+                jnp.result_type(jax.dtypes.canonicalize_dtype(matrix.dtype), coef)
+            )
+            .dot(coef.T)
+            .T
+            + intercept
         )

@@ -10,15 +10,16 @@ from jax.sharding import PartitionSpec
 from jaxlin.backend import Array
 from jaxlin.core.implicit import optimum
 from jaxlin.core.inputs import Inputs, as_floats
+from jaxlin.core.moments import summarised
 from jaxlin.core.solution import Solution, linear
-from jaxlin.design import Design
+from jaxlin.design import Dense, Design
 from jaxlin.losses import Loss, Squared
 from jaxlin.penalties import Penalty, Separable
 from jaxlin.solvers import Cholesky, ProximalGradient, Solver
 from jaxlin.solvers.choice import choose
-from jaxlin.solvers.hessian import cheaper_form
+from jaxlin.solvers.direct import KERNEL_ROWS
+from jaxlin.solvers.hessian import cheaper_form, is_wide_and_dense
 from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.quadratic import Quadratic
 
 
 def solve(
@@ -191,6 +192,13 @@ def _fit_alphas(inputs: Inputs, alphas: Array, solver: Any, start: Any) -> Solut
     base = inputs.problem(design)
     solver = choose(base) if solver is None else solver
     solver.check(base)
+    tall = isinstance(inputs.matrix, Dense) and not is_wide_and_dense(
+        design, KERNEL_ROWS
+    )
+    by_gram = isinstance(solver, ProximalGradient) and cheaper_form(design) == "matrix"
+    if tall and (by_gram or isinstance(solver, Cholesky)):
+        base, shift = summarised(inputs, base)
+        design = base.design
     theta = jax.lax.stop_gradient(_first_theta(base, shift, start))
 
     def fit(problem: Problem, theta: Array) -> tuple[Array, Solution]:
@@ -202,13 +210,10 @@ def _fit_alphas(inputs: Inputs, alphas: Array, solver: Any, start: Any) -> Solut
 
     if alphas is None:
         return fit(base, theta)[1]
-    summary = None
-    if isinstance(solver, ProximalGradient) and cheaper_form(design) == "matrix":
-        summary = jax.lax.stop_gradient(Quadratic.of(base, theta))
 
     def at(alpha: Array) -> Problem:
         scaled = inputs.replace(penalty=inputs.penalty.scaled(alpha))  # type: ignore[union-attr]
-        return scaled.problem(design).replace(summary=summary)
+        return scaled.problem(design).replace(summary=base.summary)
 
     if isinstance(solver, Cholesky) and design.size <= 2 * design.n_rows:
         # A batch computes the Gram matrix once, and a warm start would save nothing.

@@ -78,7 +78,9 @@ def _fuses(values: Array, shift: Array, vector: Array) -> bool:
 def _over_rows(values: Array, shift: Array, r: Array) -> Array:
     r = r.astype(values.dtype, copy=False)
     if type(values) is type(r) is np.ndarray and values.flags.forc:
-        return np.dot(r, values)  # `@` keeps the interpreter's lock if its result is small
+        return np.dot(
+            r, values
+        )  # `@` keeps the interpreter's lock if its result is small
     return (values * r[:, None]).sum(axis=0) if _fuses(values, shift, r) else r @ values
 
 
@@ -91,6 +93,8 @@ def _columns(values: Array, index: Array) -> Array:
 def _column_means(values: Array, shift: Array, weight: Array) -> Array:
     values = _read(values, shift)
     xp = namespace(values)
+    if shift is None and xp is not np:
+        shift = 0.0  # so that the sums below fuse, with no copy of the data
     # Averaging differences from one real row gives a constant column's exact value.
     # Under a trace, a masked sum finds that row without gathering sharded data.
     if xp is np:
@@ -109,7 +113,11 @@ def _dot(values: Array, shift: Array, w: Array) -> Array:
         return (values * w).sum(axis=1)
     if w.ndim > 1:
         return w @ values.T
-    return values.dot(w) if type(w) is type(values) is np.ndarray and values.flags.forc else values @ w
+    return (
+        values.dot(w)
+        if type(w) is type(values) is np.ndarray and values.flags.forc
+        else values @ w
+    )
 
 
 @kernel
@@ -132,7 +140,10 @@ def _gram(
     n, p = values.shape
     dtype = (values if shift is None else shift).dtype
     if xp is not np:
-        border = [xp.broadcast_to(ones, (n, ones.size)), *([] if extra is None else [extra.T])]
+        border = [
+            xp.broadcast_to(ones, (n, ones.size)),
+            *([] if extra is None else [extra.T]),
+        ]
         block = xp.concatenate([_read(values, shift), *border], axis=1, dtype=dtype)
         if shift is None:
             return (block * xp.reshape(weight, (-1, 1)).astype(dtype)).T @ block

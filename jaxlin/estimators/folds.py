@@ -185,7 +185,9 @@ def _score(
     # Picking rows would gather a sharded X, or load a file. Built-in scorers only
     # hand X to the model, which can pick from its predictions instead.
     in_place = training.data.on_device or training.data.streamed
-    if in_place and getattr(scorer, "__module__", "").startswith(("sklearn.", "jaxlin.")):
+    if in_place and getattr(scorer, "__module__", "").startswith(
+        ("sklearn.", "jaxlin.")
+    ):
         carried = {"_scoring_offset": None if offset is None else offset.T}
         carried["_scoring_rows"] = test
     else:

@@ -60,7 +60,9 @@ class Blocks(Frozen):
         rows = span if self.index is None else self.index[span]
         if self.chosen is None:
             return self.values[rows]
-        return self.values[rows if isinstance(rows, slice) else rows[:, None], self.chosen]
+        return self.values[
+            rows if isinstance(rows, slice) else rows[:, None], self.chosen
+        ]
 
     def _on_block(self, span: slice, product: Callable[[Dense], Array]) -> Array:
         raw = self.raw(span)
@@ -145,7 +147,9 @@ class Blocks(Frozen):
         height = self._height(_CACHED, max(1000, p))
         return add_up(term, n, min(height, -(-n // 2)) if n * p * p > 3e7 else height)
 
-    def by_blocks(self, work: Callable[[slice], Any], outputs: int) -> tuple[Array, Any]:
+    def by_blocks(
+        self, work: Callable[[slice], Any], outputs: int
+    ) -> tuple[Array, Any]:
         """Run `work`, which may read its rows twice, on blocks that stay in cache.
 
         It returns sums, which are added up, and a tree of arrays, which are joined.
@@ -165,7 +169,11 @@ class Blocks(Frozen):
             return sums
 
         height = self._height(_REREAD if self._direct else SMALL, 64)
-        sums = add_up(term, n, height if self.device else min(height, _CACHED // 2 // outputs + 256))
+        sums = add_up(
+            term,
+            n,
+            height if self.device else min(height, _CACHED // 2 // outputs + 256),
+        )
         return sums, joined[1].unflatten(joined[0])
 
     def rows(self, index: Array) -> Matrix:
@@ -181,7 +189,10 @@ class Blocks(Frozen):
 
     def columns(self, index: Array) -> Matrix:
         shift = self.shift[index]
-        if self.shape[0] * len(index) > min(self.entries // 16, 2**27) and self.streamed:
+        if (
+            self.shape[0] * len(index) > min(self.entries // 16, 2**27)
+            and self.streamed
+        ):
             chosen = index if self.chosen is None else self.chosen[index]
             return self.replace(chosen=chosen, shift=shift)
         picked = np.empty((self.shape[0], len(index)), self.dtype)

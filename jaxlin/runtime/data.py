@@ -174,9 +174,7 @@ class Data:
         ones = ones if self.real is None else ones * self.real
         count = len(ones) if self.real is None else int(self.real.sum())
         mean = matrix.tdot(self.shares)
-        squares = matrix.squares(ones) - mean * (
-            2 * matrix.tdot(ones) - count * mean
-        )
+        squares = matrix.squares(ones) - mean * (2 * matrix.tdot(ones) - count * mean)
         return np.sqrt(np.maximum(squares, 0))
 
     def squares(self) -> Array:
@@ -189,7 +187,9 @@ class Data:
     def _sample_is_ordinary(self) -> bool:
         """Whether the check of the values can wait until a fit comes back with NaN."""
         rows = self.design.rows(draw_rows(np.float64(1), self.matrix.shape[0], 16))
-        size = rows.squares(np.full(16, 1 / 16))[: len(self.shift)] ** 0.5 + abs(self.shift)
+        size = rows.squares(np.full(16, 1 / 16))[: len(self.shift)] ** 0.5 + abs(
+            self.shift
+        )
         limit = np.finfo(self.matrix.dtype).max ** 0.4
         return bool(((size < limit) & ((size > 1 / limit) | (size == 0))).all())
 

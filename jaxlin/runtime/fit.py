@@ -31,7 +31,9 @@ def fitting(data: Data) -> Iterator[None]:
         stack.enter_context(np.errstate(all="ignore"))
         # BLAS starts no threads for tiny matrices, and needs them to factor huge ones.
         tiny = data.matrix.entries <= SMALL // 16 and data.matrix.shape[1] <= 20
-        if not tiny and (isinstance(data.matrix, Sparse) or min(data.matrix.shape) < 3000):
+        if not tiny and (
+            isinstance(data.matrix, Sparse) or min(data.matrix.shape) < 3000
+        ):
             stack.enter_context(single_blas())
         if data.on_device or data.matrix.entries > SMALL:
             stack.enter_context(full_precision())

@@ -7,6 +7,7 @@ import numpy as np
 from jaxlin import solvers
 from jaxlin.backend import Array
 from jaxlin.losses import PiecewiseLinear
+from jaxlin.runtime import least_norm
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
 from jaxlin.runtime.huber import fit_with_scale
@@ -16,7 +17,6 @@ from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.choice import choose
 from jaxlin.solvers.hessian import fits_in_memory
-from jaxlin.solvers.linalg import conjugate_gradients
 from jaxlin.solvers.newton import Memory
 from jaxlin.solvers.problem import Problem
 
@@ -43,6 +43,9 @@ def fit_iteratively(data: Data, tasks: list[Task]) -> Iterator[Fit]:
             name = "newton"
         else:
             result, name = solve_by_name(task, problem, theta, _solve)
+        unpenalised = problem.penalty.smooth and problem.penalty.lets_escape()
+        if result.converged and unpenalised and _nearly_singular(problem, result):
+            result = result._replace(theta=least_norm.by_factoring(data, result.theta))
         if result.converged:
             latest[task.target] = result.theta
         result = result._replace(theta=problem.canonical(result.theta))
@@ -56,7 +59,11 @@ def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -
         theta = problem.design.unknowns(*task.start, data.shift)
     origin = problem.origin()
     if theta is None:
-        return origin if task.method != "auto" or task.joint_scale else rough_start(problem, origin)
+        return (
+            origin
+            if task.method != "auto" or task.joint_scale
+            else rough_start(problem, origin)
+        )
     theta = problem.penalty.feasible(problem.canonical(theta))
 
     def value(theta: Array) -> Array:
@@ -80,8 +87,8 @@ def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
         again = run(stronger, problem, result.theta)
         if again.converged or not result.converged:
             result = again._replace(n_iter=result.n_iter + again.n_iter)
-    if isinstance(solver, solvers.ConjugateGradient) and _penalty_is_faint(problem):
-        result = result._replace(theta=_least_norm(problem, result.theta))
+    if isinstance(solver, solvers.ConjugateGradient):
+        result = result._replace(theta=least_norm.by_products(problem, result.theta))
     return result, name_of(solver)
 
 
@@ -90,9 +97,12 @@ def _needs_refining(problem: Problem, result: Result) -> bool:
         return False
     if not result.converged:
         return True
+    return _nearly_singular(problem, result)  # which may hide a direction of descent
+
+
+def _nearly_singular(problem: Problem, result: Result) -> bool:
     if not isinstance(result.work, Memory) or not result.work.matrix.size:
         return False
-    # A Hessian this close to singular may have hidden a direction of descent.
     low, high = problem.penalty.face(result.theta)
     free = np.flatnonzero((low < result.theta) & (result.theta < high))
     if problem.design.outputs:
@@ -102,30 +112,3 @@ def _needs_refining(problem: Problem, result: Result) -> bool:
     matrix = result.work.matrix.take(free, 0).take(free, 1)
     factor = checked_cholesky(matrix, problem.penalty.l2[free])
     return factor.condition > problem.design.eps**-0.35
-
-
-def _penalty_is_faint(problem: Problem) -> bool:
-    """Too faint, that is, for a stopping rule to feel, and the same for all features."""
-    l2 = problem.penalty.l2[: problem.design.matrix.shape[1]]
-    return l2.min() == l2.max() <= 1e-8 * problem.moment("squares").mean()
-
-
-def _least_norm(problem: Problem, theta: Array) -> Array:
-    """The coefficients with the same predictions that lie in the span of the rows."""
-    matrix, p = problem.design.matrix, problem.design.matrix.shape[1]
-    root = np.sqrt(problem.weight)
-    mean = matrix.tdot(problem.weight) * problem.design.intercept
-
-    def forward(coef: Array) -> Array:
-        return root * (matrix.dot(coef) - mean @ coef)
-
-    def back(dual: Array) -> Array:
-        return matrix.tdot(root * dual) - mean * (root @ dual)
-
-    dual, reached = conjugate_gradients(
-        lambda dual: forward(back(dual)), lambda r: r, forward(theta[:p]), 1e-10, 2000
-    )
-    if not reached:
-        return theta
-    coef = back(dual)
-    return np.append(coef, theta[p:] + mean @ (theta[:p] - coef))

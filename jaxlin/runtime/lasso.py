@@ -64,7 +64,9 @@ def fit_lassos(
             yield first + i, fit
 
 
-def _start(data: Data, task: Task, latest: dict[int, list[tuple[float, Array]]]) -> Array:
+def _start(
+    data: Data, task: Task, latest: dict[int, list[tuple[float, Array]]]
+) -> Array:
     """Between changes of sign, a lasso's coefficients are linear in its strength."""
     if task.start is not None:
         return data.design.unknowns(*task.start, data.shift)
@@ -73,7 +75,9 @@ def _start(data: Data, task: Task, latest: dict[int, list[tuple[float, Array]]])
     (far, older), (near, theta) = latest[task.target][0], latest[task.target][-1]
     if far == near:
         return theta
-    guess = theta + (theta - older) * min((near - task.terms.strength()) / (far - near), 25)
+    guess = theta + (theta - older) * min(
+        (near - task.terms.strength()) / (far - near), 25
+    )
     return guess * (guess * theta > 0)
 
 

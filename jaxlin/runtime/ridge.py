@@ -46,7 +46,11 @@ def _fit_targets(data: Data, tasks: list[Task], l2: Array) -> list[Fit]:
     if downhill is None:
         left = cross - theta @ moments.gram - l2 * theta
         size = abs(np.vecdot(left, factor.solve_normal(left)))
-        rounding = (data.design.eps * factor.condition) ** 2 * theta**2 @ moments.gram.diagonal()
+        rounding = (
+            (data.design.eps * factor.condition) ** 2
+            * theta**2
+            @ moments.gram.diagonal()
+        )
         size, square = np.maximum(size - 64 * rounding, 0), moments.square[targets]
         value = abs(square - np.vecdot(theta, cross)) + data.design.eps * square
         optimality, steps = np.sqrt(ratio(size, value)), 1
@@ -64,7 +68,12 @@ def _fit_targets(data: Data, tasks: list[Task], l2: Array) -> list[Fit]:
 
 
 def _refinement(
-    data: Data, targets: list[int], factor: Factor, l2: Array, coef: Array, intercept: Array
+    data: Data,
+    targets: list[int],
+    factor: Factor,
+    l2: Array,
+    coef: Array,
+    intercept: Array,
 ) -> Downhill | None:
     """How to compute residuals, if the estimated error is worth a further pass."""
     (n, p), eps = data.matrix.shape, data.design.eps

@@ -33,7 +33,9 @@ class RowSpace(NamedTuple):
         shape = np.shape(fits[0].coef)[:-1]
         reduced = np.array([fit.coef for fit in fits]).reshape(-1, self.rows.shape[1])
         coefs = self.lift(reduced).reshape(len(fits), *shape, -1)
-        levels = (reduced @ self.constant).reshape(coefs.shape[:-1]) - coefs @ self.shift
+        levels = (reduced @ self.constant).reshape(
+            coefs.shape[:-1]
+        ) - coefs @ self.shift
         return [
             fit._replace(coef=coef, intercept=fit.intercept + level)
             for fit, coef, level in zip(fits, coefs, levels, strict=True)
@@ -82,7 +84,9 @@ def _row_space(data: Data, scale: Array) -> RowSpace | None:
     real = abs(r.diagonal()) > 8 * n**0.5 * data.design.eps * left[: len(r)]
     real[0] = True
     basis = q[np.argsort(order)][:, real].T * scale
-    return RowSpace(rows[:, real], lambda coef: coef @ basis, data.shift, np.zeros(len(basis)))
+    return RowSpace(
+        rows[:, real], lambda coef: coef @ basis, data.shift, np.zeros(len(basis))
+    )
 
 
 def _kernel(matrix: Any, scale: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxlin.backend import Array, fetch, inner, kernel, namespace
 from jaxlin.design import Dense
-from jaxlin.solvers.base import Solver, State, Step, first_state
+from jaxlin.solvers.base import Result, Solver, State, Step, first_state
 from jaxlin.solvers.curvature import Curvature, total
 from jaxlin.solvers.hessian import (
     Explicit,
@@ -16,7 +16,7 @@ from jaxlin.solvers.hessian import (
     is_wide_and_dense,
     require_memory,
 )
-from jaxlin.solvers.linalg import LinearMap, ratio
+from jaxlin.solvers.linalg import LinearMap, cho_solve, cholesky, ratio
 from jaxlin.solvers.problem import Problem, advance
 from jaxlin.solvers.pseudoinverse import pseudoinverse
 
@@ -103,6 +103,18 @@ class Cholesky(ConjugateGradient):
         if is_wide_and_dense(design, KERNEL_ROWS):
             return Operator.of(design, Curvature(problem.weight)).by_rows(l2)
         return Explicit(problem.moment("gram"), design.eps).inverse(l2)
+
+    def from_summary(self, problem: Problem) -> Result:
+        """A solve without the data. It has `converged` if the conditioning is good."""
+        q, l2, eps = problem.summary, problem.penalty.l2, problem.design.eps
+        xp, diagonal = namespace(l2), q.hessian.diagonal + l2
+        factor = cholesky(q.hessian.matrix, l2, eps)
+        step = cho_solve(factor, -q.gradient - l2 * q.anchor)
+        # Two lower bounds on the condition number: the pivots, and cancellation in θ.
+        growth = (diagonal / factor.diagonal() ** 2).max()
+        growth = xp.maximum(growth, ratio(inner(diagonal * step, step), 2 * q.value))
+        converged = (growth < eps**-0.25) & xp.isfinite(step.sum())
+        return Result(q.anchor + step, eps * growth, converged, xp.int32(1))
 
 
 class SVD(ConjugateGradient):

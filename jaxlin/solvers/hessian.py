@@ -140,7 +140,14 @@ class Operator(Frozen):
             )
             blocks = blocks * scale[:, None] * scale[..., None]
             identity = np.eye(design.width, dtype=ridge.dtype)
-            inverses = xp.linalg.inv(blocks + identity * lift[:, None])
+            inverses = stack_map(
+                xp,
+                lambda block, ridge: cho_solve(
+                    cholesky(block, ridge, self.eps), identity
+                ),
+                blocks,
+                lift,
+            )
 
         def apply(rhs: Array) -> Array:
             # Adding one vector to every class changes no probability: stay clear of it.

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack
 
 from jaxlin.backend import Array, inner, loop, namespace, stack_map
+from jaxlin.solvers import traced_cholesky
 
 LinearMap = Callable[[Array], Array]
 
@@ -25,8 +25,8 @@ def _attempt(matrix: Array, diagonal: Array) -> tuple[Array, Array]:
         factor, failed = potrf(work, lower=True, clean=False, overwrite_a=True)
         return factor, failed != 0
     whole = jnp.where(np.eye(len(matrix), dtype=bool), diagonal, matrix)
-    factor = jax.lax.linalg.cholesky(whole, symmetrize_input=False)
-    return factor, jnp.isnan(factor[-1, -1]) & jnp.isfinite(diagonal.sum())
+    factor = traced_cholesky.factor(whole)
+    return factor, ~(factor[-1, -1] > 0) & jnp.isfinite(diagonal.sum())
 
 
 def cholesky(matrix: Array, ridge: Array, jitter: float) -> Array:
@@ -53,7 +53,7 @@ def cho_solve(factor: Array, rhs: Array) -> Array:
     if namespace(factor, rhs) is np:
         potrs = lapack.dpotrs if factor.dtype == np.float64 else lapack.spotrs
         return potrs(factor, rhs.T, lower=True)[0].T
-    return jax.scipy.linalg.cho_solve((factor, True), rhs.T).T
+    return traced_cholesky.solve(factor, rhs)
 
 
 def solve_on(

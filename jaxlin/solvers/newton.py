@@ -139,12 +139,16 @@ class NewtonSteps:
             stale = xp is not np or stale or self._few_rows_bend(curvature)
         return branch(xp, stale, fresh, corrected)
 
-    def _operator(self, problem: Problem, curvature: Curvature, damping: Array, state: State) -> Operator:
+    def _operator(
+        self, problem: Problem, curvature: Curvature, damping: Array, state: State
+    ) -> Operator:
         design, l2 = self.design, problem.penalty.l2
         xp, extra = namespace(l2), 0.0
         if problem.loss.has_flats:
             extra = damping * xp.tile(problem.moment("squares"), design.outputs or 1)
-        if xp is not np or not (isinstance(curvature, Softmax) and problem.penalty.smooth):
+        if xp is not np or not (
+            isinstance(curvature, Softmax) and problem.penalty.smooth
+        ):
             return Operator.of(design, curvature, extra)
         # This preconditioner is dear, and still serves while the steps are short.
         if self.kept is None or state.optimality > 0.3 or state.work.slow:
@@ -152,7 +156,13 @@ class NewtonSteps:
         return Operator(design, curvature, None, kept=self.kept)
 
     def _hessian(
-        self, problem: Problem, matrix: Array, local: Local, damping: Array, value: Array, state: State
+        self,
+        problem: Problem,
+        matrix: Array,
+        local: Local,
+        damping: Array,
+        value: Array,
+        state: State,
     ) -> Hessian:
         design, xp, curvature = (
             self.design,
