@@ -1,6 +1,13 @@
+import os
+
 import jax
 import pytest
 
+# Compilation is most of the suite's time, and its tiny problems need no fast code.
+QUICK = "--xla_backend_optimization_level=0"
+if jax.__version__.startswith("0.10."):
+    QUICK += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_enable_x64", True)
 
 

@@ -101,7 +101,8 @@ MODELS = {
     "l1 hinge": lambda a, S: (
         jl.LinearSVC("l1", "hinge", C=1 / (a * S)), "binary", Objective("hinge", l1=a, tied=1)),
     "svr": lambda a, S: (
-        jl.LinearSVR(C=1 / (a * S), epsilon=0.2), "real", Objective("epsilon", 0.2, l2=a, tied=1)),
+        jl.LinearSVR(C=1 / (a * S), epsilon=0.2), "real",
+        Objective("epsilon", 0.2, l2=a, tied=1)),
     "squared svr": lambda a, S: (
         jl.LinearSVR(C=1 / (a * S), epsilon=0.2, loss="squared_epsilon_insensitive"), "real",
         Objective("squared_epsilon", 0.2, l2=a, tied=1)),
@@ -109,7 +110,8 @@ MODELS = {
         jl.QuantileRegressor(quantile=0.8, alpha=a), "real", Objective("quantile", 0.8, l1=a)),
     "median": lambda a, S: (jl.QuantileRegressor(alpha=0), "real", Objective("quantile", 0.5)),
     "poisson": lambda a, S: (
-        jl.PoissonRegressor(alpha=a, l1_ratio=0.5), "counts", Objective("poisson", **_net(a, 0.5))),
+        jl.PoissonRegressor(alpha=a, l1_ratio=0.5), "counts",
+        Objective("poisson", **_net(a, 0.5))),
     "gamma": lambda a, S: (jl.GammaRegressor(alpha=0), "amounts", Objective("gamma")),
     "tweedie": lambda a, S: (
         jl.TweedieRegressor(power=1.5, alpha=a), "counts", Objective("tweedie", 1.5, l2=a)),

@@ -33,11 +33,9 @@ def test_logistic(name, labels):
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 def test_ridge(name, storage):
     model = jl.Ridge(solver=name, random_state=0).fit(storage(X), y)
-    got, want = (
-        ((m.predict(X) - y) ** 2).sum() + m.coef_ @ m.coef_
-        for m in (model, jl.Ridge().fit(X, y))
+    np.testing.assert_allclose(
+        model.predict(X), jl.Ridge().fit(X, y).predict(X), atol=1e-4
     )
-    assert got == pytest.approx(want, rel=1e-5)
     assert model.solver_ == name
 
 

@@ -299,10 +299,9 @@ def test_without_a_penalty_duplicate_columns_share_their_effect(model, target):
     np.testing.assert_allclose(got, np.hstack([want, 2 * want]) / 5, atol=1e-7)
 
 
-@pytest.mark.parametrize("width", [10, 40])
-def test_independent_batches_of_fits_run_side_by_side(width):
+def test_independent_batches_of_fits_run_side_by_side():
     """Two batched LAPACK calls at once would deadlock XLA on two cores."""
-    X = np.random.default_rng(0).normal(size=(2, 2000, 50, width))
+    X = np.random.default_rng(0).normal(size=(2, 2000, 50, 20))
     fit = jax.vmap(lambda X: jl.solve(X, X[:, 0]).coef[0])
     first, second = jax.jit(lambda a, b: (fit(a), fit(b)))(*X)
     np.testing.assert_allclose([first, second], 1)

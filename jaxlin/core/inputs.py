@@ -39,6 +39,13 @@ def _on_mesh(values: Array) -> Array:
     return values
 
 
+def narrowed(value: Any) -> Any:
+    """Host data in the precision that JAX will give it."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return value.astype(jax.dtypes.canonicalize_dtype(value.dtype), copy=False)
+
+
 def refuse_lossy_float32(values: Any, name: str) -> None:
     """Refuse host data whose variation would not survive JAX's cast to float32."""
     if jax.config.jax_enable_x64 or getattr(values, "dtype", None) == np.float32:  # type: ignore[attr-defined]
@@ -156,7 +163,7 @@ class Inputs(Frozen):
             intercept_penalty = None
         elif not isinstance(penalty, Separable):
             raise ValueError("intercept_penalty needs an L1, L2 or ElasticNet penalty.")
-        return cls(
+        inputs = cls(
             matrix,
             y,
             weight,
@@ -166,6 +173,7 @@ class Inputs(Frozen):
             intercept_penalty,
             bool(fit_intercept),
         )
+        return jax.tree.map(narrowed, inputs)
 
     @property
     def dtype(self) -> Any:

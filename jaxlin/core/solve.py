@@ -203,7 +203,7 @@ def _fit_alphas(inputs: Inputs, alphas: Array, solver: Any, start: Any) -> Solut
 
     def fit(problem: Problem, theta: Array) -> tuple[Array, Solution]:
         result = optimum(problem, solver, theta)
-        coef, intercept = design.model(problem.canonical(result.theta), shift)
+        coef, intercept = design.model(problem.canonical(result.theta, shift), shift)
         status = result.converged, result.optimality, result.n_iter
         restart = jnp.where(result.converged, result.theta, theta)
         return jax.lax.stop_gradient(restart), Solution(coef.T, intercept, *status)

@@ -144,7 +144,8 @@ class Blocks(Frozen):
             return self._on_block(span, lambda block: block.gram(share, ones, border))
 
         n, p = self.shape
-        height = self._height(_CACHED, max(1000, p))
+        # Tall blocks suit BLAS, but Ctrl-C has to wait for one.
+        height = self._height(_CACHED, min(max(1000, p), 1700))
         return add_up(term, n, min(height, -(-n // 2)) if n * p * p > 3e7 else height)
 
     def by_blocks(

@@ -48,7 +48,7 @@ def fit_iteratively(data: Data, tasks: list[Task]) -> Iterator[Fit]:
             result = result._replace(theta=least_norm.by_factoring(data, result.theta))
         if result.converged:
             latest[task.target] = result.theta
-        result = result._replace(theta=problem.canonical(result.theta))
+        result = result._replace(theta=problem.canonical(result.theta, data.shift))
         yield Fit.of(problem.design, data.shift, result, name)._replace(extra=scale)
 
 

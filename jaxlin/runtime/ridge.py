@@ -52,7 +52,7 @@ def _fit_targets(data: Data, tasks: list[Task], l2: Array) -> list[Fit]:
             @ moments.gram.diagonal()
         )
         size, square = np.maximum(size - 64 * rounding, 0), moments.square[targets]
-        value = abs(square - np.vecdot(theta, cross)) + data.design.eps * square
+        value = abs(square - np.vecdot(theta, cross)) + data.design.eps**0.75 * square
         optimality, steps = np.sqrt(ratio(size, value)), 1
     else:
         coef, intercept, optimality, steps = _refine(
@@ -144,5 +144,5 @@ def _refine(
         theta**2 @ gram.diagonal() + (abs(coef) @ abs(data.shift)) ** 2
     )
     size = np.maximum(abs(np.vecdot(step, pull)) - 16 * rounding, 0)
-    value = 2 * loss + bare**2 @ l2 + eps * data.moments.square[targets]
+    value = 2 * loss + bare**2 @ l2 + eps**0.75 * data.moments.square[targets]
     return coef, intercept, np.sqrt(ratio(size, value)), steps

@@ -122,6 +122,15 @@ class Operator(Frozen):
         if isinstance(self.curvature, Softmax) and free is None:
             return self._class_by_class(ridge)
         diagonal = self.diagonal + ridge
+        if xp is np and free is None and self.design.n_rows < self.design.size:
+            # With fewer rows than unknowns, most eigenvalues equal the ridge. Where the
+            # rows outweigh it, scaling by the diagonal would scatter that cluster.
+            flat = ridge + self.damping
+            own = self.diagonal - self.damping
+            typical = np.median(own[own > 0]) if own.any() else 0.0
+            if typical > np.median(flat):
+                outsized = np.maximum(1, own / (1e4 * typical))
+                diagonal = np.where(ridge > 0, flat * outsized, diagonal)
         diagonal = diagonal + (diagonal == 0)
         return lambda rhs: rhs / diagonal
 

@@ -100,7 +100,7 @@ class AugmentedLagrangian(Solver):
             slope, _, width = state.work
             shifted = _shifted(slope, kinks, width)
             rounded = problem.replace(loss=Rounded(width), y=shifted)
-            tol = clip(state.optimality**2, self.tol, 0.3)
+            tol = clip(0.1 * state.optimality, self.tol, 0.3)
             first = newton.start(rounded, state.theta, tol)
             inner = iterate(*first, tol, _NEWTON_STEPS, eps)
             z = inner.work.trial.z

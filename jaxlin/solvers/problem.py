@@ -104,14 +104,23 @@ class Problem(Frozen):
         known = trial.gradient
         return self.design.tdot(trial.local.slope) if known is None else known
 
-    def canonical(self, theta: Array) -> Array:
-        """Softmax ignores what all classes share; remove that where it is free."""
+    def canonical(self, theta: Array, shift: Array = None) -> Array:
+        """Softmax ignores what all classes share; remove that where it is free.
+
+        With `shift`, it is the intercepts of the uncentred data that sum to zero.
+        """
         if not isinstance(self.loss, Multinomial):
             return theta
-        design = self.design
-        shared = np.arange(design.width) >= design.matrix.shape[1]
-        theta = design.unflatten(theta)
-        return (theta - (shared | self.penalty.smooth) * theta.mean(axis=0)).reshape(-1)
+        design, penalty = self.design, self.penalty
+        theta, p = design.unflatten(theta), design.matrix.shape[1]
+        if penalty.smooth:
+            return (theta - theta.mean(axis=0)).reshape(-1)
+        free = np.arange(design.width) >= p
+        if penalty.l1 is not None:
+            free = free & (penalty.l1[: design.width] == 0)
+        shared = theta.mean(axis=0)
+        level = shared[-1] if shift is None else shared[-1] - shared[:p] @ shift
+        return (theta - free * level).reshape(-1)
 
     def origin(self) -> Array:
         """Where a fit starts: no coefficients, and a good constant prediction."""

@@ -140,7 +140,8 @@ class WorkingSet(Solver):
             part, index = restrict(self._choose(state.work, problem), state.theta)
             # While the set is still far from complete, a rough fit ranks columns as well.
             worst = state.optimality.max()
-            rough = xp is np and worst > _ROUGH and len(index) > 200
+            growing = xp is np and len(index) > max(200, 1.4 * state.work.used.sum())
+            rough = growing and worst > _ROUGH
             solver: Solver
             if squared:
                 solver = ProximalGradient(
