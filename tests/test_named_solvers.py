@@ -69,3 +69,10 @@ def test_through_solve(solver):
         )
     assert fit.converged
     np.testing.assert_allclose(fit.coef, want, 1e-4)
+
+
+def test_lbfgs_does_not_leave_an_exact_fit_for_a_plateau():
+    A, coef = np.column_stack([np.arange(5), np.ones(5, int)]), [0.2, -0.1]
+    model = jl.TweedieRegressor(power=0, link="log", alpha=0, fit_intercept=False)
+    model.set_params(solver="lbfgs", tol=1e-8).fit(A, np.exp(np.dot(A, coef)))
+    np.testing.assert_allclose(model.coef_, coef, 1e-6)
