@@ -8,7 +8,10 @@ import optax
 import pytest
 from scipy import sparse
 from scipy.special import expit
+from sklearn import linear_model
+from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import scale
 
 import jaxlin as jl
 from jaxlin import losses, penalties, solvers
@@ -97,6 +100,52 @@ def test_l1_gives_the_lassos_exact_zeros(optimizer):
     np.testing.assert_array_equal(model.coef_ == 0, want == 0)
 
 
+@pytest.mark.parametrize("width", [1.0, 3.0, 30.0])
+def test_scaling_does_not_slow_a_flat_loss_on_wide_columns(width):
+    X = width * np.linspace(-1.7, 1.7, 100)[:, None]
+    y, settings = 0.5 * X[:, 0], dict(max_iter=20, tol=None, random_state=0)
+    theirs = linear_model.SGDRegressor("huber", **settings).fit(X, y).score(X, y)
+    assert jl.SGDRegressor("huber", **settings).fit(X, y).score(X, y) > theirs - 0.01
+
+
+@pytest.mark.parametrize(
+    "stop", [{"tol": None}, {"tol": 0.0, "n_iter_no_change": 2000}], ids=str
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_cooling_does_not_freeze_a_run_short_of_the_zeros(stop):
+    block = [[1, 0.9, 0.8], [1, 0.84, 0.98], [1, 0.96, 0.88], [1, 0.91, 0.99]]
+    X, labels = np.kron(np.eye(2), block), np.repeat([0, 1], 4)
+    model = jl.SGDClassifier(penalty="l1", alpha=0.2, fit_intercept=False, **stop)
+    model.set_params(max_iter=2000, shuffle=False).fit(X, labels)
+    np.testing.assert_allclose(model.coef_[0, ::3], [-1, 1], atol=0.02)
+    assert np.count_nonzero(model.coef_) == 2
+
+
+def test_more_epochs_lower_the_objective():
+    X, labels = load_breast_cancer(return_X_y=True)
+    short, long = (
+        jl.SGDClassifier(tol=None, max_iter=count, random_state=0).fit(scale(X), labels)
+        for count in (50, 1000)
+    )
+    assert long.loss_curve_[-1] < 0.85 * short.loss_curve_[-1]
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kind", [jl.SGDRegressor, jl.SGDClassifier])
+def test_float32_fits_whole_and_in_chunks(kind, storage):
+    Z, _, y = table()
+    X, known = storage((Z * [100, 1, 0.5, 1, 1] + 1).astype("float32")), {}
+    if kind is jl.SGDClassifier:
+        y, known = y > 10, {"classes": [False, True]}
+    whole = kind(dtype="float32", random_state=0).fit(X, y)
+    chunked = kind(dtype="float32", random_state=0)
+    for _ in range(5):
+        chunked.partial_fit(X, y, **known)
+    for model in whole, chunked:
+        assert model.coef_.dtype == model.intercept_.dtype == np.float32
+        assert model.score(X, y) > 0.95
+
+
 def test_offset_and_bounds():
     Z, _, y = table()
     model = jl.SGDRegressor(bounds=(-1, None), random_state=0).fit(Z, y, offset=Z[:, 0])
@@ -150,8 +199,9 @@ def test_divergence_raises_and_keeps_the_earlier_fit():
 
 def test_stopping_rules():
     _, X, y = table()
-    with pytest.warns(ConvergenceWarning):
+    with pytest.warns(ConvergenceWarning) as caught:
         assert not jl.SGDRegressor(max_iter=2).fit(X, y).converged_
+    assert caught[0].filename == __file__
     for more in {"early_stopping": True}, {"learning_rate": "adaptive"}:
         model = jl.SGDRegressor(random_state=0, **more).fit(X, y)
         assert model.converged_ and model.score(X, y) > 0.99

@@ -187,6 +187,7 @@ class _Lane:
             self.scales[0],
             self.curvature,
             len(problem.y),
+            course.census.squares[: len(data.shift)].mean(),
             course.unit,
         )
         pace, stride = solver.plan(terrain, run.alpha, course.capacity, course.least)

@@ -10,7 +10,7 @@ from jaxlin.losses import Loss
 from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
 from jaxlin.solvers.table import Table
 
-_COOLING, _WARMING = 0.5, 1.1
+_COOLING, _WARMING, _COLDEST = 0.5, 1.1, 0.1
 _ADAPTIVE_CUT, _ADAPTIVE_FLOOR = 0.2, 1e-6
 
 
@@ -174,7 +174,11 @@ class Descent(Frozen):
         stalled = stalls >= pace.patience
         cut = stalled & (pace.adaptive > 0) & (track.heat * pace.eta > _ADAPTIVE_FLOOR)
         change = jnp.where(objective > track.objective, _COOLING, _WARMING)
-        heat = jnp.where(pace.cools, jnp.minimum(change * track.heat, 1), track.heat)
+        # Noise alone raises the objective every other epoch, so cooling without a floor
+        # freezes a run short of the optimum. One of known length cools as its end nears.
+        left = 1 - (track.epochs + 1) / pace.max_iter
+        floor = jnp.where(jnp.isinf(pace.patience), left, _COLDEST)
+        heat = jnp.where(pace.cools, clip(change * track.heat, floor, 1), track.heat)
         track = track._replace(
             loss=0 * objective,
             held_loss=0 * objective,

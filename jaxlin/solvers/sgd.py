@@ -28,6 +28,7 @@ class Terrain(NamedTuple):
     null: Array  # the loss of a constant prediction
     curvature: Array
     n_rows: int
+    spread: Array  # the columns' mean square, before scaling
     unit: Array = 1.0  # what the weights were divided by, to average one
 
 
@@ -74,14 +75,16 @@ class SGD(Solver):
     ) -> tuple[Pace, Array]:
         """The run's numbers, and how many rows to take at a time."""
         xp = namespace(*terrain, self.eta0, alpha)
-        trace, top, null, curvature, n_rows, unit = terrain
+        trace, top, null, curvature, n_rows, spread, unit = terrain
         most = min(capacity, n_rows)
         gain, guard = unit, 0.0
         if self.precondition:
             # A loss far from unit curvature, such as |r| for large r, is rescaled too.
-            stiffness = clip(curvature, 0.1, 2.0) * (trace + most * top / 2)
-            gain = clip(curvature, 0.1, 2.0) / curvature
-            gain = gain / xp.maximum(1, _USUAL_ETA * stiffness)
+            # A flat one keeps the longer steps that wide columns would have given it.
+            felt = xp.maximum(curvature, xp.minimum(curvature * spread, 1))
+            felt = clip(felt, 0.1, 2.0)
+            stiffness = felt * (trace + most * top / 2)
+            gain = felt / curvature / xp.maximum(1, _USUAL_ETA * stiffness)
             guard = self.eta0 / xp.maximum(1, self.eta0 / _USUAL_ETA)
         eta, rate, power = self.eta0, 1.0, 0.0
         if self.learning_rate == "invscaling":
@@ -143,7 +146,9 @@ class SGD(Solver):
             constant.value, scaling.slope_squared(problem, constant)
         )
         top = scaling.top_eigenvalue(design, problem.weight, metric[:width])
-        terrain = Terrain(metric @ squares / outputs, top, constant.value, curvature, n)
+        trace = metric @ squares / outputs
+        spread = squares[: design.matrix.shape[1]].mean()
+        terrain = Terrain(trace, top, constant.value, curvature, n, spread)
 
         rows = traced_rows(design.matrix)
         capacity = self.batch_size or capacity_for(rows, n)

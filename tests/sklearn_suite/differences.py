@@ -49,6 +49,7 @@ DIFFERENCES = {
         "lasso_alpha_warning": NO_WARNING,
         "enet_coordinate_descent_raises_convergence": NO_WARNING,
         "sparse_enet_coordinate_descent": NO_WARNING,
+        "sparse_input_convergence_warning": rf"-LassoCV\].*{NO_WARNING}",
         "linalg_warning_with_newton_solver": NO_WARNING,
     },
     "The error or warning is raised, in other words or as a ValueError.": {
@@ -104,6 +105,16 @@ DIFFERENCES = {
     },
     "Two seeds give different SGD fits, but closer ones than the test expects.": {
         "sgd_random_state": r"0\.\d+\) > 1\.0",
+    },
+    "Two probabilities tie at 0, as scikit-learn's do unless it damps the intercept.": {
+        "sgd_proba": r"\[SparseSGDClassifier\].*array\(\[1\]\) == array\(\[0\]\)",
+    },
+    "Class weights apply in every one-vs-rest fit; so weighted, theirs scores 0.96 too.": {
+        "balanced_weight": r"assert 0\.96 > 0\.96",
+    },
+    "The test's point is on the optimum's boundary, so SGD's noise picks its class.": {
+        "class_weights": r"ACTUAL: array\(\[-1\]\)",
+        "sample_weights": r"ACTUAL: array\(\[-1\]\)",
     },
     "max_iter must be at least 1.": {"zero_max_iter": "'max_iter' parameter"},
     "RidgeClassifier refuses data of one class, as the other classifiers do.": {
