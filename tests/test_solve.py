@@ -226,7 +226,7 @@ def test_new_numbers_do_not_recompile_and_init_saves_steps(compilations):
     first = fit(0.1, 1e-4, 100, zero)
     compilations.clear()
     assert not fit(0.01, 1e-6, 1, zero).converged
-    assert fit(0.1, 1e-4, 100, first).n_iter == 1 < first.n_iter
+    assert int(fit(0.1, 1e-4, 100, first).n_iter) == 1 < int(first.n_iter)
     assert not compilations
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxlin.backend import Array
 from jaxlin.core.inputs import as_floats, refuse_lossy_float32
 from jaxlin.core.solve import with_any_mesh
-from jaxlin.solvers.pseudoinverse import pseudoinverse
+from jaxlin.solvers.pseudoinverse import pseudoinverse, row_basis
 
 
 def lstsq(A: Any, b: Any) -> tuple[Array, Array, Array, Array]:
@@ -45,14 +45,13 @@ def _lstsq(A: Array, b: Array) -> tuple[Array, Array, Array, Array]:
 
 @jax.custom_jvp
 def _inverse(A: Array) -> tuple[Array, Array]:
+    eps = float(jnp.finfo(A.dtype).eps)
     if A.shape[0] < A.shape[1]:
-        # Householder QR is accurate row by row only if the large rows come first.
-        order = jnp.argsort(-abs(A).max(axis=0))
-        q, r = jnp.linalg.qr(A.T[order])
-        inverse, rank = _inverse(r.T)
-        return (q @ inverse)[jnp.argsort(order)], rank
+        rows, basis = row_basis(A, eps)
+        inverse, rank = _inverse(rows)
+        return basis.T @ inverse, rank
     q, r = jnp.linalg.qr(A)
-    factor = pseudoinverse(r, float(jnp.finfo(A.dtype).eps))
+    factor = pseudoinverse(r, eps)
     return factor.root @ (q @ (r @ factor.root)).T, factor.rank
 
 

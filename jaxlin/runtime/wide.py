@@ -16,6 +16,7 @@ from jaxlin.runtime.data import Data, dense_rows
 from jaxlin.runtime.factor import checked_cholesky
 from jaxlin.runtime.task import Fit
 from jaxlin.runtime.threads import add_up
+from jaxlin.solvers.pseudoinverse import row_basis
 
 
 class RowSpace(NamedTuple):
@@ -71,22 +72,9 @@ def _row_space(data: Data, scale: Array) -> RowSpace | None:
         return RowSpace(rows, lift, data.shift, constant)
     if isinstance(matrix, Sparse) or data.streamed:  # neither may be loaded whole
         return None
-    columns = ((dense_rows(data.matrix, slice(None)) - data.shift) * scale).T
-    # Householder QR is accurate row by row only if the large rows come first.
-    order = np.argsort(-abs(columns).max(axis=1))
-    q, r, pivots = linalg.qr(
-        columns[order], mode="economic", pivoting=True, overwrite_a=True
-    )
-    rows = np.empty_like(r.T)
-    rows[pivots] = r.T
-    # What is left of a dependent row is rounding error, not a direction of its own.
-    left = np.sqrt(np.cumsum((columns[order] ** 2).sum(axis=1)[::-1])[::-1])
-    real = abs(r.diagonal()) > 8 * n**0.5 * data.design.eps * left[: len(r)]
-    real[0] = True
-    basis = q[np.argsort(order)][:, real].T * scale
-    return RowSpace(
-        rows[:, real], lambda coef: coef @ basis, data.shift, np.zeros(len(basis))
-    )
+    scaled = (dense_rows(data.matrix, slice(None)) - data.shift) * scale
+    rows, basis = row_basis(scaled, data.design.eps)
+    return RowSpace(rows, lambda coef: coef @ basis * scale, data.shift, np.zeros(n))
 
 
 def _kernel(matrix: Any, scale: Array) -> Array:

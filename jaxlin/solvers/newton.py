@@ -199,8 +199,8 @@ class NewtonSteps:
         eps, flats = design.eps, problem.loss.has_flats
         # Where steps are exact or cheap, further digits are almost free.
         cheap = self.sample is None or design.matrix.entries <= 2**19
-        quick = self.form != "operator" and cheap
-        aim = xp.maximum(tol * (1e-2 if quick else 0.5), 0.1 * eps**0.5)
+        share = 0.5 if self.form == "operator" else 1e-2 if cheap else 1.0
+        aim = xp.maximum(tol * share, 0.1 * eps**0.5)
 
         def step(state: State) -> State:
             theta, memory = state.theta, state.work

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from scipy import linalg
 
 from jaxlin.backend import Array, namespace
 
@@ -52,3 +54,19 @@ def pseudoinverse(
         root = root - null @ along
     root = root * (norm > 0)[:, None]  # an empty column's coefficient is exactly zero
     return Pseudoinverse(root, keep.sum(), singular[0] / smallest)
+
+
+def row_basis(A: Array, eps: float) -> tuple[Array, Array]:
+    """A wide A as a square matrix times orthonormal rows, accurate for every column.
+
+    The square matrix has a column of zeros for each dependent row of A.
+    """
+    xp, squares = namespace(A), (A * A).sum(axis=0)
+    # Householder QR is accurate row by row only if the large rows come first.
+    order = xp.argsort(-squares)
+    qr = linalg.qr if xp is np else jax.scipy.linalg.qr
+    q, r, pivots = qr(A.T[order], mode="economic", pivoting=True)
+    # What is left of a dependent row is rounding error, not a direction of its own.
+    left = xp.sqrt(xp.cumsum(squares[order][::-1])[::-1])[: len(r)]
+    real = abs(r.diagonal()) > 8 * len(r) ** 0.5 * eps * left
+    return (r.T * real)[xp.argsort(pivots)], q[xp.argsort(order)].T

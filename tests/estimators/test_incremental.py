@@ -70,7 +70,8 @@ def test_timestamps_beside_a_flag(cuts):
 def test_a_polynomial_that_sums_of_products_cannot_fit(cuts):
     rng = np.random.default_rng(0)
     x = rng.uniform(-9, -3, 80)
-    X, y = x[:, None] ** np.arange(1, 11), np.tanh(x + 6) + rng.normal(0, 0.003, 80)
+    # Off centre, so that no coefficient is zero by symmetry and has no digits to keep.
+    X, y = x[:, None] ** np.arange(1, 11), np.tanh(x + 5) + rng.normal(0, 0.003, 80)
     model = in_chunks(jl.Incremental(), cuts, X, y)
     assert_allclose([model.intercept_, *model.coef_], exact_least_squares(X, y), 1e-6)
 
