@@ -17,7 +17,7 @@ from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.choice import choose
 from jaxlin.solvers.hessian import fits_in_memory
-from jaxlin.solvers.newton import Memory
+from jaxlin.solvers.newton_hessians import Memory
 from jaxlin.solvers.problem import Problem
 
 #: Steps after which slow progress is put down to the data's conditioning.

@@ -1,12 +1,9 @@
 """Newton's method for smooth losses; with a rough penalty, proximal Newton."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jaxlin.backend import (
     Array,
-    branch,
     clip,
     fetch,
     inner,
@@ -18,36 +15,16 @@ from jaxlin.backend import (
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.solvers import tails
 from jaxlin.solvers.base import Solver, State, Step, first_state, resolution
-from jaxlin.solvers.curvature import Curvature, Softmax
 from jaxlin.solvers.hessian import (
-    Explicit,
     Form,
-    Hessian,
-    Operator,
-    cheaper_form,
     require_memory,
-    sample_size,
 )
-from jaxlin.solvers.linalg import LinearMap, ratio
+from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.linesearch import search
-from jaxlin.solvers.problem import Local, Problem, Trial
+from jaxlin.solvers.newton_hessians import NEARLY_THERE, Hessians, Memory
+from jaxlin.solvers.problem import Problem, Trial
 from jaxlin.solvers.proximal import minimise
 from jaxlin.solvers.quadratic import Quadratic
-
-_NEARLY_THERE = 0.03  # below this optimality the Hessian has all but stopped changing
-
-
-class Memory(NamedTuple):
-    """What a step leaves for the next."""
-
-    trial: Trial
-    matrix: Array
-    gradient: Array
-    step: Array
-    move: Array
-    damping: Array
-    slow: Array
-    exact: Array  # a sample of the rows has been found wanting
 
 
 class Newton(Solver):
@@ -77,111 +54,8 @@ class NewtonCG(Newton):
     form: Form | None = static(default="operator")
 
 
-class NewtonSteps:
-    """Newton's method on one problem. `start` may swap its loss and penalty."""
-
-    def __init__(self, problem: Problem, form: Form | None) -> None:
-        self.design = design = problem.design
-        self.form = form or cheaper_form(design)
-        self.sample = sample_size(design, 60) if self.form == "matrix" else None
-        self.kept: LinearMap | None = None
-
-    def _gram(
-        self, problem: Problem, curvature: Curvature, damping: Array, sample: int | None
-    ) -> Array:
-        """Where the loss is flat, `damping` of least-squares curvature stands in."""
-        if problem.loss.has_flats:
-            if self._few_rows_bend(curvature):
-                return curvature.gram(self.design) + damping * problem.moment("gram")
-            curvature = curvature.plus(damping, problem.weight)
-        return curvature.gram(self.design, sample)
-
-    def _few_rows_bend(self, curvature: Curvature) -> bool:
-        if type(curvature.weight) is not np.ndarray:
-            return False
-        few = 2 * self.sample if self.sample else self.design.n_rows // 2
-        return bool(np.count_nonzero(curvature.weight > 0) <= few)
-
-    def _matrix(
-        self, problem: Problem, gradient: Array, damping: Array, state: State
-    ) -> tuple[Array, Array]:
-        """The Hessian matrix, and whether samples are no longer trusted."""
-        xp, memory, dtype = namespace(gradient), state.work, state.theta.dtype
-        curvature = memory.trial.local.curvature
-
-        def full() -> tuple[Array, Array]:
-            return self._gram(problem, curvature, damping, None).astype(
-                dtype, copy=False
-            ), np.True_
-
-        if self.sample is None:
-            return full()
-
-        def sampled() -> tuple[Array, Array]:
-            matrix = self._gram(problem, curvature, damping, self.sample).astype(dtype)
-            return matrix, ((matrix.diagonal() == 0) & (gradient != 0)).any()
-
-        def fresh() -> tuple[Array, Array]:
-            matrix, wanting = branch(
-                xp, memory.exact, lambda: (memory.matrix, np.True_), sampled
-            )
-            return branch(xp, wanting, full, lambda: (matrix, wanting))
-
-        def corrected() -> tuple[Array, Array]:
-            # The BFGS update: make the matrix agree with the last change of gradient.
-            seen, expected = gradient - memory.gradient, memory.step @ memory.matrix
-            matrix = memory.matrix + xp.outer(seen, ratio(seen, seen @ memory.step))
-            matrix -= xp.outer(expected, ratio(expected, expected @ memory.step))
-            return matrix, memory.exact
-
-        stale = memory.slow | (state.optimality > _NEARLY_THERE)
-        if problem.loss.has_flats:
-            stale = xp is not np or stale or self._few_rows_bend(curvature)
-        return branch(xp, stale, fresh, corrected)
-
-    def _operator(
-        self, problem: Problem, curvature: Curvature, damping: Array, state: State
-    ) -> Operator:
-        design, l2 = self.design, problem.penalty.l2
-        xp, extra = namespace(l2), 0.0
-        if problem.loss.has_flats:
-            extra = damping * xp.tile(problem.moment("squares"), design.outputs or 1)
-        if xp is not np or not (
-            isinstance(curvature, Softmax) and problem.penalty.smooth
-        ):
-            return Operator.of(design, curvature, extra)
-        # This preconditioner is dear, and still serves while the steps are short.
-        if self.kept is None or state.optimality > 0.3 or state.work.slow:
-            self.kept = Operator.of(design, curvature).inverse(l2)
-        return Operator(design, curvature, None, kept=self.kept)
-
-    def _hessian(
-        self,
-        problem: Problem,
-        matrix: Array,
-        local: Local,
-        damping: Array,
-        value: Array,
-        state: State,
-    ) -> Hessian:
-        design, xp, curvature = (
-            self.design,
-            namespace(problem.penalty.l2),
-            local.curvature,
-        )
-        flats = problem.loss.has_flats
-        if self.form == "operator":
-            return self._operator(problem, curvature, damping, state)
-        if isinstance(curvature, Softmax) and problem.penalty.smooth:
-            # Moving all classes together changes nothing; stiffen that direction.
-            mean = design.unflatten(matrix.diagonal()).mean(axis=0) / design.outputs
-            matrix = matrix + xp.tile(xp.diag(mean), (design.outputs, design.outputs))
-        explicit = Explicit(matrix, design.eps)
-        if self.form == "matrix":
-            return explicit
-        curvature = curvature.plus(damping, problem.weight) if flats else curvature
-        floor = 30 * design.size * design.eps**1.25 * value
-        return Operator(design, curvature, explicit.diagonal, 0.0, explicit, floor)
+class NewtonSteps(Hessians):
+    """Newton's method on one design. Each `start` may bring its own loss and penalty."""
 
     def start(
         self,
@@ -211,8 +85,8 @@ class NewtonSteps:
             if flats:
                 damping = damping * ratio(fetch(_size(local.slope)) ** 2, value)
             if self.form != "operator":
-                matrix, exact = self._matrix(problem, gradient, damping, state)
-            hessian = self._hessian(problem, matrix, local, damping, value, state)
+                matrix, exact = self.matrix(problem, gradient, damping, state)
+            hessian = self.hessian(problem, matrix, local, damping, value, state)
             accuracy = clip(xp.sqrt(state.optimality), 0.05, 0.3)
             downhill = -gradient - penalty.l2 * theta
             if penalty.smooth:
@@ -229,7 +103,7 @@ class NewtonSteps:
             if (
                 xp is np
                 and not needs_z
-                and optimality <= aim < state.optimality < _NEARLY_THERE
+                and optimality <= aim < state.optimality < NEARLY_THERE
                 and tails.is_still(problem, memory.trial, memory.move)
             ):
                 return State(
@@ -260,7 +134,7 @@ class NewtonSteps:
             done = (optimality <= aim) | (slow & (optimality <= resolution(eps)))
             optimality, done = tails.check(problem, trial, move, optimality, done)
             done = done | ((t == 0) & (exact | (self.sample is None)))
-            slow = (slow & (optimality < _NEARLY_THERE)) | (t < 0.2)
+            slow = (slow & (optimality < NEARLY_THERE)) | (t < 0.2)
             damping = memory.damping
             if flats:
                 change = pick(t < 0.3, 1 / xp.maximum(t, 0.1), pick(t < 0.7, 0.5, 0.1))

@@ -1,0 +1,145 @@
+"""The Hessians of Newton's method: exact, sampled, corrected, or matrix-free."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.backend import (
+    Array,
+    branch,
+    namespace,
+)
+from jaxlin.solvers.base import State
+from jaxlin.solvers.curvature import Curvature, Softmax
+from jaxlin.solvers.hessian import (
+    Explicit,
+    Form,
+    Hessian,
+    Operator,
+    cheaper_form,
+    sample_size,
+)
+from jaxlin.solvers.linalg import LinearMap, ratio
+from jaxlin.solvers.problem import Local, Problem, Trial
+
+NEARLY_THERE = 0.03  # below this optimality the Hessian has all but stopped changing
+
+
+class Memory(NamedTuple):
+    """What a step leaves for the next."""
+
+    trial: Trial
+    matrix: Array
+    gradient: Array
+    step: Array
+    move: Array
+    damping: Array
+    slow: Array
+    exact: Array  # a sample of the rows has been found wanting
+
+
+class Hessians:
+    """Supplies the Hessian for each step on one design."""
+
+    def __init__(self, problem: Problem, form: Form | None) -> None:
+        self.design = design = problem.design
+        self.form = form or cheaper_form(design)
+        self.sample = sample_size(design, 60) if self.form == "matrix" else None
+        self.kept: LinearMap | None = None
+
+    def _gram(
+        self, problem: Problem, curvature: Curvature, damping: Array, sample: int | None
+    ) -> Array:
+        """Where the loss is flat, `damping` of least-squares curvature stands in."""
+        if problem.loss.has_flats:
+            if self._few_rows_bend(curvature):
+                return curvature.gram(self.design) + damping * problem.moment("gram")
+            curvature = curvature.plus(damping, problem.weight)
+        return curvature.gram(self.design, sample)
+
+    def _few_rows_bend(self, curvature: Curvature) -> bool:
+        if type(curvature.weight) is not np.ndarray:
+            return False
+        few = 2 * self.sample if self.sample else self.design.n_rows // 2
+        return bool(np.count_nonzero(curvature.weight > 0) <= few)
+
+    def matrix(
+        self, problem: Problem, gradient: Array, damping: Array, state: State
+    ) -> tuple[Array, Array]:
+        """The Hessian matrix, and whether samples are no longer trusted."""
+        xp, memory, dtype = namespace(gradient), state.work, state.theta.dtype
+        curvature = memory.trial.local.curvature
+
+        def full() -> tuple[Array, Array]:
+            return self._gram(problem, curvature, damping, None).astype(
+                dtype, copy=False
+            ), np.True_
+
+        if self.sample is None:
+            return full()
+
+        def sampled() -> tuple[Array, Array]:
+            matrix = self._gram(problem, curvature, damping, self.sample).astype(dtype)
+            return matrix, ((matrix.diagonal() == 0) & (gradient != 0)).any()
+
+        def fresh() -> tuple[Array, Array]:
+            matrix, wanting = branch(
+                xp, memory.exact, lambda: (memory.matrix, np.True_), sampled
+            )
+            return branch(xp, wanting, full, lambda: (matrix, wanting))
+
+        def corrected() -> tuple[Array, Array]:
+            # The BFGS update: make the matrix agree with the last change of gradient.
+            seen, expected = gradient - memory.gradient, memory.step @ memory.matrix
+            matrix = memory.matrix + xp.outer(seen, ratio(seen, seen @ memory.step))
+            matrix -= xp.outer(expected, ratio(expected, expected @ memory.step))
+            return matrix, memory.exact
+
+        stale = memory.slow | (state.optimality > NEARLY_THERE)
+        if problem.loss.has_flats:
+            stale = xp is not np or stale or self._few_rows_bend(curvature)
+        return branch(xp, stale, fresh, corrected)
+
+    def _operator(
+        self, problem: Problem, curvature: Curvature, damping: Array, state: State
+    ) -> Operator:
+        design, l2 = self.design, problem.penalty.l2
+        xp, extra = namespace(l2), 0.0
+        if problem.loss.has_flats:
+            extra = damping * xp.tile(problem.moment("squares"), design.outputs or 1)
+        if xp is not np or not (
+            isinstance(curvature, Softmax) and problem.penalty.smooth
+        ):
+            return Operator.of(design, curvature, extra)
+        # This preconditioner is dear, and still serves while the steps are short.
+        if self.kept is None or state.optimality > 0.3 or state.work.slow:
+            self.kept = Operator.of(design, curvature).inverse(l2)
+        return Operator(design, curvature, None, kept=self.kept)
+
+    def hessian(
+        self,
+        problem: Problem,
+        matrix: Array,
+        local: Local,
+        damping: Array,
+        value: Array,
+        state: State,
+    ) -> Hessian:
+        design, xp, curvature = (
+            self.design,
+            namespace(problem.penalty.l2),
+            local.curvature,
+        )
+        flats = problem.loss.has_flats
+        if self.form == "operator":
+            return self._operator(problem, curvature, damping, state)
+        if isinstance(curvature, Softmax) and problem.penalty.smooth:
+            # Moving all classes together changes nothing; stiffen that direction.
+            mean = design.unflatten(matrix.diagonal()).mean(axis=0) / design.outputs
+            matrix = matrix + xp.tile(xp.diag(mean), (design.outputs, design.outputs))
+        explicit = Explicit(matrix, design.eps)
+        if self.form == "matrix":
+            return explicit
+        curvature = curvature.plus(damping, problem.weight) if flats else curvature
+        floor = 30 * design.size * design.eps**1.25 * value
+        return Operator(design, curvature, explicit.diagonal, 0.0, explicit, floor)
