@@ -49,6 +49,7 @@ DIFFERENCES = {
         "lasso_alpha_warning": NO_WARNING,
         "enet_coordinate_descent_raises_convergence": NO_WARNING,
         "sparse_enet_coordinate_descent": NO_WARNING,
+        "enet_coordinate_descent_sparse": NO_WARNING,
         "sparse_input_convergence_warning": rf"-LassoCV\].*{NO_WARNING}",
         "linalg_warning_with_newton_solver": NO_WARNING,
     },
