@@ -125,6 +125,7 @@ class LinearModel(BaseEstimator):
 
     def _task(self, loss: Any, terms: Terms, target: int = 0, **more: Any) -> Task:
         settings = vars(self)
+        random = settings.get("solver") in ("sag", "saga")
         return Task(
             loss,
             terms,
@@ -132,7 +133,7 @@ class LinearModel(BaseEstimator):
             settings.get("solver", "auto"),
             settings["tol"],
             settings["max_iter"],
-            seed=settings.get("random_state"),
+            seed=inputs.draw_seed(settings.get("random_state")) if random else 0,
             **more,
         )
 

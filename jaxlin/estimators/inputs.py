@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
@@ -167,3 +168,10 @@ def per_feature(values: Any, n_features: int, name: str) -> Array:
             f"{name} has {len(values)} values, but X has {n_features} features."
         )
     return values[()]
+
+
+def draw_seed(random_state: Any) -> int:
+    """One seed from scikit-learn's `random_state`, whichever form it takes."""
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))

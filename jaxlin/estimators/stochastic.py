@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from jaxlin.backend import Array
 from jaxlin.estimators import inputs
 from jaxlin.estimators.base import Penalised, Training
+from jaxlin.estimators.inputs import draw_seed
 from jaxlin.estimators.parameters import (
     BOOL,
     NONE,
@@ -24,7 +25,6 @@ from jaxlin.estimators.warn import warn
 from jaxlin.losses import Loss
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.fit import fitting
-from jaxlin.runtime.named import draw_seed
 from jaxlin.runtime.progress import Tick, progress
 from jaxlin.runtime.stochastic import Census, Course, Run, on_host
 from jaxlin.runtime.task import Fit, Task

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from sklearn.utils import check_random_state
 
 from jaxlin import solvers
 from jaxlin.backend import Array, on_device
@@ -52,13 +51,6 @@ def name_of(solver: Solver) -> str:
     return _NAMES[type(solver)]
 
 
-def draw_seed(random_state: Any) -> int:
-    """One seed from scikit-learn's `random_state`, whichever form it takes."""
-    if isinstance(random_state, int | np.integer):
-        return int(random_state)
-    return int(check_random_state(random_state).randint(2**31 - 1))
-
-
 def solve_by_name(
     task: Task,
     problem: Problem,
@@ -72,7 +64,7 @@ def solve_by_name(
     budget = min(task.max_iter or _PATIENCE, _PATIENCE)
     with full_precision():
         if isinstance(solver, solvers.SAGA):
-            solver = solver.replace(seed=draw_seed(task.seed))
+            solver = solver.replace(seed=task.seed)
             first = solver.start_on(_layout(problem), problem, theta)
         else:
             first = solver.start(problem, theta)

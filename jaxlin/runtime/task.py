@@ -23,7 +23,7 @@ class Task(NamedTuple):
     start: tuple[Array, Array] | None = None  # coefficients and intercept
     spectrum: bool = False  # also report the rank and the singular values
     joint_scale: bool = False  # Huber's scale is one more unknown
-    seed: Any = None
+    seed: int = 0
 
     def regulariser(self, data: Data) -> Regulariser:
         design = data.design

@@ -76,9 +76,7 @@ class LBFGS(Solver):
             trial = search(
                 problem, trial, full, theta, target, direction, move, descent, 1e6
             )
-            # A loss that is not convex may level out far uphill, where slopes mislead.
-            reached = trial.local.value + penalty(theta + trial.length * direction)
-            t = xp.where(reached > 2 * value, 0, trial.length)
+            t = trial.length
             gain = xp.maximum(descent * xp.maximum(t, 1), unit * inner(scaled, scaled))
             optimality = xp.sqrt(ratio(gain, value)).astype(theta.dtype)
             stuck = (t == 0) | (

@@ -47,7 +47,8 @@ def search(
         t, _, local, _ = s.trial
         slope = total(move, local.slope) + pull + t * stiffness
         rise = local.value - start.local.value + t * (pull + 0.5 * t * stiffness)
-        falling = (slope <= 0) & (rise < np.inf)
+        # A loss that is not convex may level out far uphill, where slopes mislead.
+        falling = (slope <= 0) & (rise <= 0.01 * abs(start.local.value) + descent)
         # Only a full step lands on exact zeros, so a rough penalty is lenient with it.
         level = abs(slope) <= pick(t == longest, 0.7 * descent, flat)
         accepted = pick(falling, level | (t >= longest), level & (rise <= noise))

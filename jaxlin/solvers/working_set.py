@@ -140,8 +140,8 @@ class WorkingSet(Solver):
             part, index = restrict(self._choose(state.work, problem), state.theta)
             # While the set is still far from complete, a rough fit ranks columns as well.
             worst = state.optimality.max()
-            growing = xp is np and len(index) > max(200, 1.4 * state.work.used.sum())
-            rough = growing and worst > _ROUGH
+            wanted = ((state.work.priority > 0) | state.work.used).sum()
+            rough = xp is np and 200 < len(index) < wanted and worst > _ROUGH
             solver: Solver
             if squared:
                 solver = ProximalGradient(
