@@ -68,8 +68,13 @@ def test_an_interrupt_stops_the_pass_and_keeps_the_earlier_fit(large, monkeypatc
         return read(self, span)
 
     monkeypatch.setattr(blocks.Blocks, "raw", interrupting)
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(X, ys["binary"])
+    # A shell's background jobs start with this signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(X, ys["binary"])
+    finally:
+        signal.signal(signal.SIGINT, handler)
     assert vars(model).keys() == state.keys()
     assert all(vars(model)[name] is value for name, value in state.items())
     assert threadpoolctl.threadpool_info() == before

@@ -221,7 +221,7 @@ def test_large_ill_conditioned_least_squares_is_refined():
     )
 
 
-@pytest.mark.parametrize("shape", [(40, 9), (9, 40), (30, 300), (40_000, 9)])
+@pytest.mark.parametrize("shape", [(40, 9), (9, 40), (30, 190), (30, 300), (40_000, 9)])
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 def test_rank_deficient_least_squares_has_least_norm(shape, storage):
     rng = np.random.default_rng(8)

@@ -62,7 +62,8 @@ class Tiled(Frozen):
     @classmethod
     def of(cls, X: Any) -> Self:
         if sparse.issparse(X):
-            X = sparse.csr_array(X, dtype=jnp.result_type(X.dtype, float), copy=True)
+            dtype = jnp.result_type(jax.dtypes.canonicalize_dtype(X.dtype), float)
+            X = sparse.csr_array(X, dtype=dtype, copy=True)
             X.sum_duplicates()
             return cls(_Tiles.cut(X), _Tiles.cut(X.T.tocsr()))
         X = X.to_bcoo() if X.__class__.__name__ == "BCSR" else X

@@ -294,7 +294,7 @@ class _Lane:
             coef, intercept = design.model(mean, course.census.shift)
         value, optimality, slope = self._measure(coef, intercept)
         epochs = max(int(track.epochs), 1)
-        curve = np.append(curve[: epochs - 1], value) * course.unit
+        curve = np.append(curve[: epochs - 1], [value]) * course.unit
         # The slope of a loss that grows linearly is bounded, so only overflow counts there.
         usual = max(self.scales[1], self.start_slope)
         diverged = not np.isfinite(value) or bool(0 < _BLOWN_UP * usual < slope)

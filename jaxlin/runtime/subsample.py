@@ -13,14 +13,16 @@ _ROWS_PER_UNKNOWN = 40
 
 
 def sample_of(problem: Problem) -> Problem | None:
-    """The problem on a copy of some rows, if that is much smaller."""
+    """The problem on some of the rows, if that is much smaller."""
     design, n = problem.design, problem.design.n_rows
     size = max(_ROWS_PER_UNKNOWN * design.width, min(n // 25, 50_000))
     if not isinstance(design.matrix, Blocks) or 6 * size > n:
         return None
     part = problem.rows(draw_rows(problem.weight, n, size))
-    rows = part.design.matrix.raw(slice(None)) - design.matrix.shift  # type: ignore[attr-defined]
-    held = design.replace(matrix=host_matrix(rows, design.matrix.dtype))
+    held = part.design
+    if not design.matrix.streamed:  # memory may be too small even for a sample
+        rows = held.matrix.raw(slice(None)) - design.matrix.shift  # type: ignore[attr-defined]
+        held = design.replace(matrix=host_matrix(rows, design.matrix.dtype))
     weight = np.full(size, 1 / size, problem.weight.dtype)
     return part.replace(design=held, weight=weight, known={})
 

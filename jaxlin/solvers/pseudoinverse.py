@@ -34,7 +34,8 @@ def pseudoinverse(
     norm = xp.sqrt((A * A).sum(axis=0))
     scale = norm + (norm == 0)
     _, singular, vt = xp.linalg.svd(A / scale, full_matrices=False)
-    noise = eps * (4 + width**0.5) * (1 + singular[0])
+    # Recent LAPACK can report a zero singular value as 32·eps of the largest.
+    noise = eps * (64 + width**0.5) * (1 + singular[0])
     if magnitude is not None:
         noise = noise + 2 * eps * xp.sqrt(vt**2 @ (magnitude * (norm > 0) / scale) ** 2)
     keep = singular > noise
