@@ -9,6 +9,11 @@ import jax.numpy as jnp
 from jaxlin.backend import Array, Frozen, namespace, static
 from jaxlin.design.dense import Dense
 
+_LAUNCHED = (
+    2**22
+)  # entries that an accelerator reads in the time it takes to start a step
+_FEWEST_STEPS = 128  # in an epoch there, so that large batches still get far
+
 
 def power_of_two(least: float) -> int:
     return 1 << max(int(least) - 1, 0).bit_length()
@@ -19,20 +24,26 @@ class DenseRows(Frozen):
 
     values: Array
     shift: Array
+    accelerated: bool = static(default=False)
 
     def take(self, index: Array, live: Array) -> Dense:
         """The rows at `index`. Those that are not `live` may come back as anything."""
-        return Dense(self.values.at[index].get(mode="clip") - self.shift)
+        rows = self.values.at[index].get(mode="clip")
+        return Dense(rows.astype(self.shift.dtype) - self.shift)
 
     def norms(self, metric: Array) -> Array:
         """Each row's squared length, with a factor on each column's square."""
         centred = self.values - self.shift
         centred *= centred
+        if namespace(centred) is jnp:  # XLA would write the squares out for a product
+            return (centred * metric).sum(axis=1)
         return centred @ metric
 
-    def least_batch(self) -> int:
-        """The fewest rows that are worth a step's work on every coefficient."""
-        return 1
+    def least_batch(self, n_rows: int) -> int:
+        """The fewest rows that are worth a step's fixed cost."""
+        if not self.accelerated:
+            return 1
+        return power_of_two(min(_LAUNCHED / len(self.shift), n_rows / _FEWEST_STEPS))
 
 
 class SparseRows(Frozen):
@@ -58,10 +69,9 @@ class SparseRows(Frozen):
         running = xp.concatenate([xp.zeros(1, tiles.dtype), xp.cumsum(tiles)])
         return xp.maximum(xp.diff(running[self.pointer]) + self.shift**2 @ metric, 0)
 
-    def least_batch(self) -> int:
-        return power_of_two(
-            len(self.shift) / (16 * self.per_row * self.values.shape[1])
-        )
+    def least_batch(self, n_rows: int) -> int:
+        entries = self.per_row * self.values.shape[1]
+        return power_of_two(min(len(self.shift) / (16 * entries), n_rows / 32))
 
 
 Rows: TypeAlias = DenseRows | SparseRows
@@ -114,7 +124,9 @@ def traced_rows(matrix: Any) -> Rows:
     n, p = matrix.shape
     shift = jnp.zeros(p, matrix.dtype) if matrix.shift is None else matrix.shift
     if isinstance(matrix, Dense):
-        return DenseRows(jnp.asarray(matrix.values), shift)
+        return DenseRows(
+            jnp.asarray(matrix.values), shift, jax.default_backend() != "cpu"
+        )
     tiles = matrix.store.by_row
     values, index, owner = tiles.values.T, tiles.index.T, tiles.owner
     if not tiles.ordered:

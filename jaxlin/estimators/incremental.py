@@ -12,8 +12,9 @@ from jaxlin.estimators.least_squares import ElasticNet, LinearRegression, Ridge
 from jaxlin.estimators.parameters import NONE, check_parameters, estimator, instance
 from jaxlin.estimators.regressor import Regressor
 from jaxlin.runtime.data import Data, store
-from jaxlin.runtime.devices import to_host
+from jaxlin.runtime.devices import full_precision
 from jaxlin.runtime.running_qr import RunningQR
+from jaxlin.runtime.sharding import real_rows
 
 _KINDS = LinearRegression, Ridge, ElasticNet
 
@@ -64,16 +65,18 @@ class Incremental(Regressor):
             )
             check_parameters(model)
             inputs.refuse_tracers(self, y, weight, offset)
-            X = to_host(inputs.read_features(draft, X, reset=first))
+            X = inputs.read_features(draft, X, reset=first)
             n_rows, p = X.shape
-            y, targets, _, count = draft._read_targets(to_host(y), n_rows, None, float)
-            weight = inputs.read_weights(
-                to_host(weight), n_rows, float, allow_zero=not first
-            )
-            offset = inputs.read_offset(to_host(offset), n_rows, count, float)
+            y, targets, _, count = draft._read_targets(y, n_rows, None, float)
+            weight = inputs.read_weights(weight, n_rows, float, allow_zero=not first)
+            offset = inputs.read_offset(offset, n_rows, count, float)
             chunk = Data(store(X, float), targets, weight, offset, model.fit_intercept)
-            state = RunningQR.empty(chunk) if first else draft._resume(model, p + count)
-            state = state.add(chunk)
+            chunk.real = real_rows(weight)
+            with full_precision():
+                state = (
+                    RunningQR.empty(chunk) if first else draft._resume(model, p + count)
+                )
+                state = state.add(chunk)
             model.n_features_in_ = p
             _fit_state(model, state, y)
             draft.state_, draft.estimator_ = state._asdict(), model

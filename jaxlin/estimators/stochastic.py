@@ -1,6 +1,8 @@
 """What the SGD estimators share: their settings, `partial_fit`, and runs in batches."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
@@ -23,10 +25,12 @@ from jaxlin.estimators.parameters import (
 )
 from jaxlin.estimators.warn import warn
 from jaxlin.losses import Loss
+from jaxlin.runtime import staging
 from jaxlin.runtime.data import Data
+from jaxlin.runtime.devices import adopt, is_device_array, to_host
 from jaxlin.runtime.fit import fitting
 from jaxlin.runtime.progress import Tick, progress
-from jaxlin.runtime.stochastic import Census, Course, Run, on_host
+from jaxlin.runtime.stochastic import Census, Course, Run
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.sgd import SCHEDULES, SGD
 
@@ -103,6 +107,20 @@ class StochasticModel(Penalised):
         """The groups of rows that a validation set must each take its share of."""
         return np.zeros(data.matrix.shape[0], int)
 
+    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Training:
+        if is_device_array(X):
+            inputs.refuse_tracers(self, X)
+            X = adopt(X)
+        with staging.beside(X):  # so that host data is not moved to an accelerator
+            return super()._read(X, y, sample_weight, offset)
+
+    @contextlib.contextmanager
+    def _running(self, training: Training) -> Iterator[tuple[Data, int]]:
+        """The data in the steps' coordinates and the seed, under the runs' settings."""
+        with fitting(training.data), staging.beside(training.X):
+            data = training.data.replace(centre=bool(self.precondition))
+            yield data, staging.common_seed(draw_seed(self.random_state), training.X)
+
     def _solver(self, seed: int) -> SGD:
         if self.optimizer is None:
             if self.learning_rate != "optimal" and not self.eta0:
@@ -158,10 +176,11 @@ class StochasticModel(Penalised):
     def _held_out(self, data: Data, seed: int) -> Array:
         if not self.early_stopping:
             return None
-        strata, rng = self._strata(data), np.random.default_rng([seed, 1])
+        strata, counted = to_host(self._strata(data)), to_host(data.shares > 0)
+        rng = np.random.default_rng([seed, 1])
         held = np.zeros(len(strata), bool)
         for stratum in np.unique(strata):
-            rows = np.flatnonzero((strata == stratum) & (data.shares > 0))
+            rows = np.flatnonzero((strata == stratum) & counted)
             count = min(math.ceil(self.validation_fraction * len(rows)), len(rows) - 1)
             held[rng.permutation(rows)[:count]] = True
         if not held.any():
@@ -171,14 +190,16 @@ class StochasticModel(Penalised):
         return held
 
     def _fit_models(self, training: Training, models: list[Self], tick: Tick) -> None:
-        seed, groups = draw_seed(self.random_state), dict[Any, list[Self]]()
+        groups = dict[Any, list[Self]]()
         for model in models:
             groups.setdefault((model.batch_size, model.validation_fraction), []).append(
                 model
             )
-        data = on_host(training.data, bool(self.precondition))
         shown = self.verbose and len(models) == 1
-        with fitting(data), progress(shown, "SGD", unit="epoch") as count_epoch:
+        with (
+            self._running(training) as (data, seed),
+            progress(shown, "SGD", unit="epoch") as count_epoch,
+        ):
             for group in groups.values():
                 first = group[0]
                 course = Course(data, first._solver(seed), first._held_out(data, seed))
@@ -240,9 +261,7 @@ class StochasticModel(Penalised):
         self.loss_curve_: Array = (
             np.append(self.loss_curve_, curve) if resumed else curve
         )
-        self.t_: float = (
-            self.t_ if resumed else 1.0
-        ) + self.n_iter_ * course.feeder.n_rows
+        self.t_: float = (self.t_ if resumed else 1.0) + self.n_iter_ * course.n_rows
         self.state_ = {
             "census": course.census._asdict(),
             "precondition": bool(self.precondition),
@@ -262,9 +281,8 @@ class StochasticModel(Penalised):
                 X = inputs.read_features(draft, X, reset=False)
             training = draft._read_chunk(X, y, sample_weight, offset, **known)
             before = None if state is None else Census(**state["census"])
-            seed = draw_seed(self.random_state) + (0 if before is None else before.rows)
-            data = on_host(training.data, bool(self.precondition))
-            with fitting(data):
+            with draft._running(training) as (data, seed):
+                seed += 0 if before is None else before.rows
                 course = Course(data, draft._solver(seed), None, True, before)
                 draft._follow(course, training, [draft], seed)
             if state is not None and "feature_names_in_" in vars(self):

@@ -1,4 +1,4 @@
-"""Feed host data to the compiled epoch, for several runs at once and a bounded time a call."""
+"""Feed data to the compiled epoch, for several runs at once and a bounded time a call."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, on_device
 from jaxlin.design.batches import DenseRows, power_of_two
+from jaxlin.design.shards import EVERYWHERE
 from jaxlin.runtime import staging
 from jaxlin.runtime.progress import Tick
 from jaxlin.solvers.epoch import Descent, Track, Walker, is_running
@@ -17,6 +18,7 @@ from jaxlin.solvers.table import Table
 _EPOCHS_PER_CALL = 64
 _WORK_PER_CALL = 2**26  # roughly, numbers read
 _STEP_OVERHEAD = 2000  # in the same unit
+_ACCELERATED_STEPS = 2**12  # in a call: there, any step takes much the same time
 _RESIDENT = 2**22  # entries: a larger dense matrix is never copied whole
 _CHUNK = 2**19  # entries in a block of rows that is gathered from it
 _BUFFERS = 3
@@ -38,15 +40,19 @@ def _advance(
 
     Returns the walkers, the orders, and each pass's objectives.
     """
+    given = table.layout(), EVERYWHERE, EVERYWHERE, EVERYWHERE
+    return table.shards.map(_passes, given, EVERYWHERE)(table, lanes, orders, controls)
+
+
+def _passes(
+    table: Table, lanes: Lanes, orders: Array, controls: Array
+) -> tuple[Walker, Array, Array]:
     first, last, stride, passes, closes = controls
     order, shuffle = orders
 
     def one(lane: Lanes, order: Array) -> Walker:
         descent, target, old = lane
-        offset = table.offset
-        if offset is not None and offset.ndim == 2:
-            offset = offset[target]
-        own = table.replace(y=table.y[target], offset=offset)
+        own = table.replace(target=target)
         new = descent.visit(own, order, (first, last, stride), old)
         return new._replace(
             track=jnp.where(closes, descent.close(new).track, new.track)
@@ -84,23 +90,32 @@ def _advance(
 
 
 class Feeder:
-    """Runs epochs over a table of host arrays."""
+    """Runs epochs over a table of arrays on the host, or on devices."""
 
     def __init__(
-        self, table: Table, entries: int, seed: int | None, mapped: bool
+        self, table: Table, entries: int, seed: int | None, mapped: bool, real: Array
     ) -> None:
-        """Without a `seed`, the rows keep their order. `mapped` rows lie in a file."""
+        """Without a `seed`, the rows keep their order. `mapped` rows lie in a file.
+
+        Only the `real` rows are visited, if that mask is given.
+        """
         self.table, self.seed, self.mapped = table, seed, mapped
-        self.n_rows = table.y.shape[-1]
+        self.length = table.y.shape[-1]
+        self.places = np.arange(self.length, dtype=np.int32)
+        self.places = self.places if real is None else self.places[real]
+        self.n_rows = len(self.places)
         rows, size = table.rows, len(table.rows.shift)
         self.step_cost = (
             table.capacity * entries // self.n_rows + 8 * size + _STEP_OVERHEAD
         )
+        self.streams = False
+        if on_device(rows.values):
+            return
         self.streams = isinstance(rows, DenseRows) and entries > _RESIDENT
         if self.streams:
             self.length = table.capacity * max(1, _CHUNK // (size * table.capacity))
         else:
-            self.length = staging.bucket(self.n_rows)
+            self.length = staging.bucket(self.length)
             self.table = self._with_rows(
                 staging.resident(rows, self.length), slice(None)
             )
@@ -130,6 +145,8 @@ class Feeder:
         rng = None if self.seed is None else np.random.default_rng(self.seed)
         curves, epochs = [], 0
         steps = max(1, _WORK_PER_CALL // (len(lanes.target) * self.step_cost))
+        if staging.is_accelerated(self.table.rows.values):
+            steps = _ACCELERATED_STEPS
         rounds = self._streamed if self.streams else self._resident
         for walker, curve in rounds(lanes, rng, stride, steps * stride, closes):
             walker = walker._replace(track=np.asarray(walker.track))
@@ -148,6 +165,7 @@ class Feeder:
     ) -> Iterator[tuple[Walker, Array]]:
         n = self.n_rows
         orders = np.tile(np.arange(self.length, dtype=np.int32), (2, 1))
+        orders[0, :n] = self.places
         if rng is not None:
             orders[1, :n] = rng.permutation(n)
         passes = min(max(reach // n, 1), _EPOCHS_PER_CALL) if closes else 1
@@ -200,5 +218,5 @@ class Feeder:
             order = (order[:, None] * run + np.arange(run)).ravel()
             order = order[order < n]
         for start in range(0, n, height):
-            index = order[start : start + height]
+            index = self.places[order[start : start + height]]
             yield index if rng is None or run == 1 else rng.permutation(index)

@@ -1,9 +1,11 @@
 """Solvers by scikit-learn's names."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import solvers
@@ -62,9 +64,10 @@ def solve_by_name(
         return otherwise(task, problem, theta)
     solver = _FIRST_ORDER[task.method](task.tol)
     budget = min(task.max_iter or _PATIENCE, _PATIENCE)
-    with full_precision():
+    values = getattr(problem.design.matrix, "values", None)
+    with full_precision(), staging.beside(values):
         if isinstance(solver, solvers.SAGA):
-            solver = solver.replace(seed=task.seed)
+            solver = solver.replace(seed=staging.common_seed(task.seed, values))
             first = solver.start_on(_layout(problem), problem, theta)
         else:
             first = solver.start(problem, theta)
@@ -87,23 +90,22 @@ def _applies(method: str, problem: Problem) -> bool:
         return False
     if not (problem.penalty.smooth or method == "saga"):
         return False
-    return method == "lbfgs" or _can_copy(problem.design.matrix)
+    return method == "lbfgs" or _can_draw_from(problem.design.matrix)
 
 
-def _can_copy(matrix: Any) -> bool:
-    """SAG draws rows at random, which needs them all in the host's memory."""
-    if isinstance(matrix, Sparse):
+def _can_draw_from(matrix: Any) -> bool:
+    """SAG draws rows at random, which needs them all in the memory of JAX's devices."""
+    if isinstance(matrix, Sparse) or on_device(matrix.values):
         return True
-    values = matrix.values
-    return not (
-        on_device(values)
-        or getattr(matrix, "streamed", False)
-        or values.size > _LARGEST_COPY
-    )
+    streamed = getattr(matrix, "streamed", False)
+    return not streamed and matrix.values.size <= _LARGEST_COPY
 
 
 def _layout(problem: Problem) -> Layout:
-    rows = staging.host_rows(problem.design.matrix)
+    rows = staging.rows_of(problem.design.matrix)
+    norms = functools.partial(staging.row_norms, rows)
+    if on_device(rows.values):  # copies, since the compiled loop writes to its slopes
+        return Layout(rows, norms, jnp.copy, problem.design.n_rows)
     length = staging.bucket(problem.design.n_rows)
     dtype = problem.design.matrix.dtype
 
@@ -111,6 +113,4 @@ def _layout(problem: Problem) -> Layout:
         kind = dtype if array.dtype.kind == "f" else None
         return jax.device_put(staging.padded(array, length, -1, kind))
 
-    return Layout(
-        staging.resident(rows, length), lambda m: staging.row_norms(rows, m), place
-    )
+    return Layout(staging.resident(rows, length), norms, place, length)

@@ -1,16 +1,23 @@
 """All that least squares needs to know about the rows seen so far."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, namespace
 from jaxlin.design import Dense
+from jaxlin.design.shards import EVERYWHERE, Shards
 from jaxlin.runtime.blocks import host_matrix
-from jaxlin.runtime.data import Data, dense_rows, require_finite
+from jaxlin.runtime.data import Data, dense_rows, refuse_non_finite
 from jaxlin.runtime.threads import single_blas
 from jaxlin.solvers.hessian import require_memory
+
+_ON_DEVICE = 2**26  # entries in a block that a device factors
 
 
 class RunningQR(NamedTuple):
@@ -30,8 +37,9 @@ class RunningQR(NamedTuple):
         require_memory(width, "Incremental")
         shift = np.zeros(width)
         if data.intercept:
-            rows = np.argsort(-data.shares, kind="stable")[:256]
-            shift[1:] = Dense(_table(data, rows)).centred(data.shares[rows])[1][1:]
+            shift[1:] = np.append(
+                data.shift, Dense(data.response.T).centred(data.shares)[1]
+            )
         return cls(np.zeros((width, width)), shift, np.zeros((2, width)), 0)
 
     def add(self, data: Data) -> "RunningQR":
@@ -41,16 +49,14 @@ class RunningQR(NamedTuple):
             self.updates,
         )
         with single_blas():
-            for span in data.pieces(8 * len(factor)):
-                table = _table(data, span) - self.shift
-                plain = plain + [table.sum(axis=0), np.vecdot(table.T, table.T)]
-                if data.weight is not None:
-                    table *= np.sqrt(data.weight[span])[:, None]
+            for table, sums in _pieces(data, self.shift):
+                plain = plain + sums
                 factor = lapack.dtpqrt(
                     0, min(16, len(factor)), factor, table, True, True
                 )[0]
                 updates += 1
         if not np.isfinite(plain).all():
+            refuse_non_finite(data.matrix)
             raise ValueError("The chunk has values too large to square. Rescale them.")
         return RunningQR(np.triu(factor), self.shift, plain, updates)
 
@@ -78,7 +84,63 @@ class RunningQR(NamedTuple):
         return data
 
 
-def _table(data: Data, rows: Array) -> Array:
-    X = dense_rows(data.matrix, rows)
-    require_finite(X, "X")
-    return np.column_stack([np.ones(len(X)), X, data.response[:, rows].T])
+def _pieces(data: Data, shift: Array) -> Iterator[tuple[Array, Array]]:
+    """Host rows with the same R factor as the weighted table, and its plain sums."""
+    matrix: Any = data.matrix
+    columns = data.response, data.weight, data.real
+    if data.on_device:
+        shards = Shards.of(matrix.values)
+        factors, sums = jax.device_get(_factors(shards, matrix.values, columns, shift))
+        yield np.array(factors.reshape(-1, len(shift)), order="F"), sums
+        return
+    for span in data.pieces(8 * len(shift)):
+        part = (None if column is None else column[..., span] for column in columns)
+        yield _table(dense_rows(matrix, span), *part, shift=shift)
+
+
+def _table(
+    X: Array, response: Array, weight: Array, counted: Array, shift: Array
+) -> tuple[Array, Array]:
+    """Some rows of the weighted table, and their plain sums."""
+    xp = namespace(X)
+    table = xp.column_stack([xp.ones(len(X)), X.astype(float, copy=False), response.T])
+    table -= shift
+    if counted is not None:
+        table *= counted[:, None]
+    sums = xp.stack([table.sum(axis=0), xp.vecdot(table.T, table.T)])
+    if weight is not None:
+        table *= xp.sqrt(weight)[:, None]
+    return table, sums
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _factors(
+    shards: Shards, X: Array, columns: tuple[Array, ...], shift: Array
+) -> tuple[Array, Array]:
+    """The R factor of each device's rows, and the plain sums of them all."""
+    width = len(shift)
+
+    def local(
+        X: Array, columns: tuple[Array, ...], shift: Array
+    ) -> tuple[Array, Array]:
+        count = -(-len(X) // max(_ON_DEVICE // width, 4 * width))
+        height = -(-len(X) // count)
+
+        def add(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            start = jnp.minimum(k * height, len(X) - height)  # the last block overlaps
+            fresh = start + jnp.arange(height) >= k * height
+            response, weight, real = jax.tree.map(
+                lambda a: jax.lax.dynamic_slice_in_dim(a, start, height, -1), columns
+            )
+            rows = jax.lax.dynamic_slice_in_dim(X, start, height)
+            counted = fresh if real is None else fresh & real
+            table, sums = _table(rows, response, weight, counted, shift)
+            factor = jnp.linalg.qr(jnp.concatenate([state[0], table]), mode="r")
+            return factor, state[1] + sums
+
+        empty = jnp.zeros((width, width)), jnp.zeros((2, width))
+        factor, sums = jax.lax.fori_loop(0, count, add, empty)
+        return shards.stacked(factor), shards.total(sums)
+
+    given = shards.along(0), shards.along_last(columns), EVERYWHERE
+    return shards.map(local, given, EVERYWHERE)(X, columns, shift)

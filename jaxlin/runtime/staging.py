@@ -1,5 +1,10 @@
-"""Host rows made ready for a compiled loop: padded to size buckets, copied at most once."""
+"""Rows made ready for a compiled loop, which runs where they live.
 
+Those on a device are read in place. The host's are padded to size buckets, and copied at
+most once.
+"""
+
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,12 +12,14 @@ from typing import Any, TypeVar
 import jax
 import jaxlib
 import numpy as np
+from jax.experimental import multihost_utils
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, kernel, on_device
 from jaxlin.design import Sparse
 from jaxlin.design.batches import DenseRows, Rows, SparseRows, power_of_two
 from jaxlin.design.tiles import WIDEST_TILE, cut_rows
 from jaxlin.runtime.blocks import SMALL
+from jaxlin.runtime.devices import accelerator
 from jaxlin.runtime.threads import for_each
 
 T = TypeVar("T")
@@ -27,6 +34,27 @@ def compiled(function: Callable[..., T]) -> Callable[..., T]:
     # JAX 0.10 still has XLA's older CPU code generator, which is twice as quick.
     quick = {"xla_cpu_use_fusion_emitters": False}
     return jax.jit(function, compiler_options=quick if _OLD_EMITTERS else None)
+
+
+def beside(values: Any) -> contextlib.AbstractContextManager[Any]:
+    """Keep work on host data on the CPU, where short steps are quicker."""
+    if on_device(values) or accelerator() is None:
+        return contextlib.nullcontext()
+    try:
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
+        return contextlib.nullcontext()
+
+
+def is_accelerated(values: Array) -> bool:
+    return on_device(values) and next(iter(values.devices())).platform != "cpu"
+
+
+def common_seed(seed: int, values: Any) -> int:
+    """The processes that share `values` must all draw the same batches."""
+    if not on_device(values) or values.is_fully_addressable:
+        return seed
+    return int(multihost_utils.broadcast_one_to_all(np.int64(seed)))
 
 
 def bucket(n_rows: int) -> int:
@@ -49,13 +77,13 @@ def padded(array: Array, length: int, axis: int = -1, dtype: Any = None) -> Arra
     return room
 
 
-def host_rows(matrix: Any) -> Rows:
-    """The rows of a host matrix. Dense ones are the caller's own array."""
+def rows_of(matrix: Any) -> Rows:
+    """The rows of a matrix. Dense ones are the caller's own array."""
     n, p = matrix.shape
     shift = np.zeros(p) if matrix.shift is None else matrix.shift
     shift = shift.astype(matrix.dtype, copy=False)
     if not isinstance(matrix, Sparse):
-        return DenseRows(matrix.values, shift)
+        return DenseRows(matrix.values, shift, is_accelerated(matrix.values))
     # Coarse classes of row length, so that the folds of one data set share a layout.
     typical = 4 ** math.ceil(math.log(max(matrix.entries / n, 1) / 1.45, 4))
     width = int(np.clip(typical // 4, 4, WIDEST_TILE))
@@ -66,6 +94,8 @@ def host_rows(matrix: Any) -> Rows:
 
 def row_norms(rows: Rows, metric: Array) -> Array:
     """`rows.norms`, without a temporary as large as the data."""
+    if on_device(rows.values):
+        return _norms(rows.values, rows.shift, metric.astype(rows.shift.dtype))
     if isinstance(rows, SparseRows) or rows.values.size <= SMALL:
         return rows.norms(metric)
     norms = np.empty(len(rows.values))
@@ -75,6 +105,11 @@ def row_norms(rows: Rows, metric: Array) -> Array:
 
     for_each(fill, len(norms), max(4, _CACHED // len(metric)))
     return norms
+
+
+@kernel
+def _norms(values: Array, shift: Array, metric: Array) -> Array:
+    return DenseRows(values.astype(shift.dtype), shift).norms(metric)
 
 
 def resident(rows: Rows, length: int) -> Rows:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, on_device
+from jaxlin.backend import Array, fetch, kernel, namespace
 from jaxlin.design import Sparse
+from jaxlin.design.shards import Shards
 from jaxlin.runtime import staging
-from jaxlin.runtime.data import Data, store
-from jaxlin.runtime.devices import to_host
+from jaxlin.runtime.data import Data
+from jaxlin.runtime.devices import like_rows, to_host
 from jaxlin.runtime.epochs import Feeder, Lanes
 from jaxlin.runtime.progress import Tick
 from jaxlin.runtime.task import Fit, Task
@@ -64,19 +65,15 @@ class Census(NamedTuple):
         )
 
 
-def on_host(data: Data, centre: bool) -> Data:
-    """The same data where the host can pick rows from it, without any padding."""
-    matrix: Any = data.matrix
-    if not isinstance(matrix, Sparse):
-        values = matrix.values
-        if (
-            on_device(values)
-            or data.real is not None
-            or getattr(matrix, "device", None)
-        ):
-            matrix = store(data.unpadded(to_host(values).T).T, matrix.dtype)
-    y, weight, offset = map(data.unpadded, (data.y, data.weight, data.offset))
-    return Data(matrix, y, weight, offset, data.intercept, centre)
+@kernel
+def _notes(shares: Array, held: Array, norms: Array, n_rows: int) -> Array:
+    """Each row's weights for training and for validation, and its squared length."""
+    parts = [shares, 0 * shares] if held is None else [shares * ~held, shares * held]
+    if held is not None:
+        parts = [part / part.sum() for part in parts]
+    norms = parts[1] if norms is None else norms
+    columns = [n_rows * parts[0], n_rows * parts[1], norms]
+    return namespace(shares).stack(columns, dtype=shares.dtype)
 
 
 class Course:
@@ -96,7 +93,9 @@ class Course:
     ) -> None:
         self.data, self.chunked, self.validates = data, chunked, held is not None
         design, (n, p), dtype = data.design, data.matrix.shape, data.matrix.dtype
-        census = Census(n, data.total, data.shift, data.squares(), data.y @ data.shares)
+        n = n if data.real is None else int(data.real.sum())
+        target = fetch(data.y @ data.shares)
+        census = Census(n, data.total, data.shift, data.squares(), target)
         self.census = census = census if before is None else before.merged(census)
         self.unit = census.total / census.rows
 
@@ -109,37 +108,41 @@ class Course:
         drift = census.shift - data.shift
         self.top = self._top_eigenvalue() + drift**2 @ self.metric[:p]
 
-        rows = staging.host_rows(design.matrix)
+        rows = staging.rows_of(design.matrix)
         rows = rows.replace(shift=(rows.shift + drift).astype(dtype))
-        weight = data.shares * (data.total / self.unit)
-        notes = np.zeros((3, n), dtype)
-        notes[0], self.shares = weight, data.shares
-        if held is not None:
-            notes[:2] = weight * ~held, weight * held
-            notes[:2] *= n / notes[:2].sum(axis=1, keepdims=True)
-            self.shares = notes[0] / n
+        norms, mass = None, data.total / self.unit
         if solver.precondition and solver.optimizer is None:
-            notes[2] = staging.row_norms(rows, self.metric[:p]) + design.intercept
-        self.capacity, self.least = capacity_for(rows, n), rows.least_batch()
+            norms = staging.row_norms(rows, self.metric[:p]) + int(design.intercept)
+        notes = _notes(data.shares, self._placed(held), norms, mass)
+        self.shares = data.shares if held is None else notes[0] / mass
+        self.capacity, self.least = capacity_for(rows, n), rows.least_batch(n)
         if solver.batch_size is not None:
             self.capacity = min(int(solver.batch_size), staging.bucket(n))
-        table = Table(
-            rows, data.y, data.offset, notes, design.intercept, None, self.capacity
-        )
+        shape = design.intercept, None, self.capacity, Shards.of(rows.values)
+        table = Table(rows, data.y, data.offset, notes, *shape)
         seed = solver.seed if solver.shuffle else None
-        self.feeder = Feeder(table, data.matrix.entries, seed, data.streamed)
+        self.feeder = Feeder(table, data.matrix.entries, seed, data.streamed, data.real)
+        self.n_rows = n
+
+    def _placed(self, values: Array) -> Array:
+        """A host array with an entry for each row, where the rows are."""
+        matrix: Any = self.data.matrix
+        return like_rows(matrix.values, values) if self.data.on_device else values
 
     def _top_eigenvalue(self) -> Array:
-        design, weight = self.data.design, self.data.shares
+        data, design, weight = self.data, self.data.design, self.data.shares
         count = max(64, _SAMPLE // design.width)
         if design.n_rows > 2 * count and not isinstance(design.matrix, Sparse):
-            design = design.rows(draw_rows(weight, design.n_rows, count))
-            weight = np.full(count, 1 / count)
+            index = draw_rows(to_host(data.even_shares), design.n_rows, count)
+            if data.on_device:  # weights pick the sample, so that no row has to move
+                weight = self._placed(np.bincount(index, None, design.n_rows) / count)
+            else:
+                design, weight = design.rows(index), np.full(count, 1 / count)
         return scaling.top_eigenvalue(design, weight, self.metric)
 
     def fit(self, runs: list[Run], tick: Tick) -> Iterator[tuple[int, Fit]]:
         """Each run's place in the list, and its fit. `tick` counts epochs."""
-        width = max(self.data.design.width, self.feeder.length)
+        width = max(self.data.design.width, self.capacity)
         most = int(np.clip(_LANE_ENTRIES // width, 1, _MOST_LANES))
         size = -(-len(runs) // -(-len(runs) // most))
         waiting: dict[int, list[tuple[int, _Lane]]] = {}
@@ -186,7 +189,7 @@ class _Lane:
             course.top,
             self.scales[0],
             self.curvature,
-            len(problem.y),
+            course.n_rows,
             course.census.squares[: len(data.shift)].mean(),
             course.unit,
         )
@@ -213,13 +216,13 @@ class _Lane:
         if not (problem.design.intercept and self.run.solver.precondition):
             return 0.0
         level = problem.loss.baseline(self.course.census.target[self.run.task.target])
-        return (
-            level if problem.offset is None else level - problem.offset @ problem.weight
-        )
+        if problem.offset is None:
+            return level
+        return level - fetch(problem.offset @ problem.weight)
 
     def _scales(self, problem: Problem, level: float) -> Array:
         """The mean loss and squared slope of that prediction, over all rows so far."""
-        z = np.full_like(problem.y, level)
+        z = namespace(problem.y).full_like(problem.y, level)
         local = problem.evaluate(z if problem.offset is None else z + problem.offset)
         scales = np.array([local.value, scaling.slope_squared(problem, local)], float)
         if not np.isfinite(scales).all():

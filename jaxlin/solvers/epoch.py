@@ -22,6 +22,8 @@ class Pace(NamedTuple):
     power: Array
     gain: Array
     guard: Array  # rows are kept from overshooting with steps up to this
+    natural: Array  # a batch of more rows than this is slowed to keep it stable
+    stiffness: Array  # the largest curvature, times the gain
     curvature: Array
     horizon: Array  # the most rows over which the penalty's pull is averaged
     average_from: Array
@@ -96,23 +98,28 @@ class Descent(Frozen):
             value, slope, _ = self.loss.derivatives(batch.predict(theta), batch.y)
             value = jnp.where(weight + held == 0, 0, value).astype(theta.dtype)
             slope = jnp.where(weight == 0, 0, weight * slope).astype(theta.dtype)
-            loss = (value * weight).sum()
             if self.optimizer is None:
                 age = 1 + pace.rate * (track.seen + (count - 1) / 2)
-                eta = track.heat * pace.eta / age**pace.power
+                eta = pace.eta / age**pace.power
+                stable = jnp.maximum(eta * pace.natural, 1 / pace.stiffness)
+                eta = track.heat * jnp.minimum(eta, stable / count)
                 # A far or heavy row would overshoot; this fades as the step shrinks.
                 reach = jnp.minimum(eta, pace.guard) * pace.curvature * weight * norm
-                gradient = batch.design.tdot(slope / (count * jnp.maximum(reach, 1)))
+                slope = slope / jnp.maximum(reach, 1)
+            sums = (value * weight).sum(), (value * held).sum()
+            gradient, (loss, held_loss) = table.shards.total(
+                (batch.design.tdot(slope / count), sums)
+            )
+            if self.optimizer is None:
                 memory = jnp.maximum(jnp.minimum(track.seen / 4, pace.horizon), count)
                 eta = eta * pace.gain
                 walker = self._descend(walker, gradient, eta * count, eta * memory)
             else:
-                gradient = batch.design.tdot(slope / count)
                 walker = self._optimise(walker, gradient, loss / count)
             track = track._replace(
                 seen=track.seen + count,
                 loss=track.loss + loss,
-                held_loss=track.held_loss + (value * held).sum(),
+                held_loss=track.held_loss + held_loss,
             )
             if walker.mean is not None:
                 fresh = clip(track.seen + 1 - pace.average_from, 0, count)

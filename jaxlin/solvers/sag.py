@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, fetch, loop, namespace, pick, static
+from jaxlin.backend import Array, Frozen, fetch, kernel, loop, namespace, pick, static
 from jaxlin.design.batches import Rows, traced_rows
+from jaxlin.design.shards import EVERYWHERE, Shards
 from jaxlin.losses import Loss, PiecewiseLinear
 from jaxlin.solvers import scaling
 from jaxlin.solvers.base import Solver, State, Step, first_state
@@ -27,6 +28,7 @@ class Layout(NamedTuple):
     rows: Rows
     norms: Callable[[Array], Array]
     place: Callable[[Array], Array]
+    length: int  # of the padded arrays
 
 
 class _Point(NamedTuple):
@@ -52,6 +54,14 @@ def _visit(
     table: Table, steps: _Steps, draws: tuple[Array, ...], state: tuple[Array, ...]
 ) -> tuple[Array, ...]:
     """Step with the batches that `chosen[first:last]` name."""
+    held = EVERYWHERE, EVERYWHERE, table.shards.along_last(state[2])
+    given = table.layout(), EVERYWHERE, EVERYWHERE, held
+    return table.shards.map(_steps, given, held)(table, steps, draws, state)
+
+
+def _steps(
+    table: Table, steps: _Steps, draws: tuple[Array, ...], state: tuple[Array, ...]
+) -> tuple[Array, ...]:
     chosen, first, last = draws
 
     def step(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -62,12 +72,20 @@ def _visit(
         slope = steps.loss.derivatives(batch.predict(theta), batch.y)[1]
         news = jnp.where(weight == 0, 0, weight * slope - slopes[..., batch.index])
         news = news.astype(theta.dtype)
-        change = batch.design.tdot(news)
+        change = table.shards.total(batch.design.tdot(news))
         estimate = gradient + (steps.boost * change if steps.unbiased else change)
         theta = steps.penalty.prox(theta - steps.length * estimate, steps.length)
         return theta, gradient + change, slopes.at[..., batch.index].add(news)
 
     return jax.lax.fori_loop(first, last, step, state)
+
+
+@kernel
+def _bends(bend: Array, weight: Array, least: Array, norms: Array) -> Array:
+    """The rows' total curvature, and the largest along any one of them."""
+    xp = namespace(bend)
+    bend = xp.maximum(bend, least * weight)
+    return xp.stack([bend.sum(), (bend * norms).max()])
 
 
 class SAGA(Solver):
@@ -87,7 +105,8 @@ class SAGA(Solver):
 
     def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
         rows = traced_rows(problem.design.matrix)
-        return self.start_on(Layout(rows, rows.norms, jnp.asarray), problem, theta)
+        layout = Layout(rows, rows.norms, jnp.asarray, problem.design.n_rows)
+        return self.start_on(layout, problem, theta)
 
     def _draws(
         self, n: int, n_batches: int, count: int, xp: object
@@ -110,7 +129,8 @@ class SAGA(Solver):
 
         def survey(theta: Array) -> _Point:
             local = problem.evaluate(problem.predict(theta))
-            bend = local.curvature.diagonal().reshape(-1, n).max(axis=0)
+            bend = local.curvature.diagonal()
+            bend = bend.max(axis=0) if bend.ndim > 1 else bend
             objective = (local.value + penalty(theta)).astype(dtype)
             gradient = design.tdot(local.slope).astype(dtype)
             return _Point(theta, objective, gradient, local.slope, bend)
@@ -133,8 +153,10 @@ class SAGA(Solver):
             1,
             _ENTRIES_PER_CALL * n // (capacity * (design.matrix.entries * outputs + n)),
         )
+        if getattr(layout.rows, "accelerated", False):
+            per_call = count
         order, draw = self._draws(n, n_batches, count, xp)
-        order = layout.place(order.astype("int32"))
+        order = xp.pad(order.astype("int32"), (0, layout.length - n))
         place = layout.place
         offset = None if problem.offset is None else place(problem.offset)
         notes = place(problem.weight[None])
@@ -146,9 +168,10 @@ class SAGA(Solver):
             design.intercept,
             design.outputs,
             capacity,
+            Shards.of(layout.rows.values),
         )
         loss, lowered = jax.tree.map(
-            lambda a: jnp.asarray(a, fast), (problem.loss, penalty)
+            lambda a: xp.asarray(a, fast), (problem.loss, penalty)
         )
         floor = design.eps * abs(first.objective)
         aim = xp.maximum(1e-3 * self.tol, 30 * design.eps)
@@ -173,8 +196,9 @@ class SAGA(Solver):
         def step(state: State) -> State:
             old, trust, number = state.work
             # Where the loss is flat just now, a little of its usual curvature stands in.
-            bend = xp.maximum(old.bend, 0.02 * curvature * problem.weight)
-            stiffness = top * bend.sum() + n_batches * (bend * norms).max()
+            bends = _bends(old.bend, problem.weight, 0.02 * curvature, norms)
+            total, largest = fetch(bends)
+            stiffness = top * total + n_batches * largest
             new = survey(epoch(old, trust * metric / stiffness, number))
             noise = 64 * design.eps * abs(old.objective) + floor
             better = new.objective <= old.objective + noise

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxlin.backend import Array, inner, loop, namespace
+from jaxlin.backend import Array, fetch, inner, kernel, loop, namespace
 from jaxlin.design import Design
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.problem import Local, Problem
@@ -44,8 +44,12 @@ def secant_curvature(value: Array, slope_squared: Array) -> Array:
 
 def slope_squared(problem: Problem, local: Local) -> Array:
     """The weighted mean square of the loss's slope."""
-    weight = problem.weight
-    return (local.slope**2 / (weight + (weight == 0))).sum()
+    return fetch(_mean_square(local.slope, problem.weight))
+
+
+@kernel
+def _mean_square(slope: Array, weight: Array) -> Array:
+    return (slope**2 / (weight + (weight == 0))).sum()
 
 
 def optimality(

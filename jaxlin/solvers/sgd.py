@@ -13,7 +13,7 @@ from jaxlin.solvers.base import Solver, State, Step, first_state, resolution
 from jaxlin.solvers.epoch import Descent, Pace, Track, Walker
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.regulariser import UserRegulariser
-from jaxlin.solvers.table import Table, capacity_for
+from jaxlin.solvers.table import Table, capacity_for, usual_batch
 
 SCHEDULES = "constant", "optimal", "invscaling", "adaptive"
 _USUAL_ETA = 0.01  # the scaling makes this step stable on any data
@@ -73,10 +73,15 @@ class SGD(Solver):
     def plan(
         self, terrain: Terrain, alpha: Array, capacity: int, least: int
     ) -> tuple[Pace, Array]:
-        """The run's numbers, and how many rows to take at a time."""
+        """The run's numbers, and how many rows to take at a time.
+
+        The schedule is that of the usual batch. If a step's fixed cost calls for `least`
+        rows instead, they step as far as they would have, or as far as is stable.
+        """
         xp = namespace(*terrain, self.eta0, alpha)
         trace, top, null, curvature, n_rows, spread, unit = terrain
-        most = min(capacity, n_rows)
+        usual = capacity if self.batch_size else usual_batch(n_rows)
+        most = min(usual, n_rows)
         gain, guard = unit, 0.0
         if self.precondition:
             # A loss far from unit curvature, such as |r| for large r, is rescaled too.
@@ -94,14 +99,15 @@ class SGD(Solver):
             rate, power = _FLATTEST * eta * gain * curvature, 1.0
         elif self.learning_rate == "optimal":
             eta, rate, power = alpha**-0.25, alpha**0.75, 1.0
-        stride = capacity
+        stride = natural = capacity
         if self.optimizer is not None:
             gain = 1 / curvature
         elif self.batch_size is None:
-            sizes = 2 ** np.arange(capacity.bit_length(), dtype="int32")
+            sizes = 2 ** np.arange(usual.bit_length(), dtype="int32")
             steps = sizes * eta / (1 + rate * (sizes - 1) / 2) ** power
             stable = steps * gain * curvature * top <= 1
-            stride = xp.where(stable | (sizes <= least), sizes, 1).max()
+            natural = xp.where(stable, sizes, 1).max()
+            stride = xp.maximum(natural, least)
         decays = self.learning_rate in ("optimal", "invscaling")
         pace = Pace(
             eta=eta,
@@ -109,6 +115,8 @@ class SGD(Solver):
             power=power,
             gain=gain,
             guard=guard,
+            natural=natural,
+            stiffness=gain * curvature * top,
             curvature=gain * curvature,
             horizon=max(n_rows, 500),
             average_from=int(self.average),
@@ -153,7 +161,7 @@ class SGD(Solver):
         rows = traced_rows(design.matrix)
         capacity = self.batch_size or capacity_for(rows, n)
         alpha = (penalty.l2 if penalty.l1 is None else penalty.l2 + penalty.l1).max()
-        pace, stride = self.plan(terrain, alpha, capacity, rows.least_batch())
+        pace, stride = self.plan(terrain, alpha, capacity, rows.least_batch(n))
         packed = jnp.array(pace._replace(tol=self.tol**2), dtype)
         norms = rows.norms(metric[: design.matrix.shape[1]]) + design.intercept
         notes = jnp.stack([n * problem.weight, 0 * norms, norms])

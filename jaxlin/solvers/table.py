@@ -1,12 +1,13 @@
 """A problem's rows, from which the stochastic solvers draw their batches."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 
 from jaxlin.backend import Array, Frozen, static
 from jaxlin.design import Design
-from jaxlin.design.batches import Rows, power_of_two
+from jaxlin.design.batches import Rows
+from jaxlin.design.shards import EVERYWHERE, Shards
 
 
 class Batch(NamedTuple):
@@ -31,21 +32,40 @@ class Table(Frozen):
     intercept: bool = static()
     outputs: int | None = static()
     capacity: int = static()  # the most rows in a batch
+    shards: Shards = static(default=Shards())
+    target: Array = None  # which of several rows of `y` and `offset` to read
 
     def batch(self, order: Array, start: Array, count: Array) -> Batch:
-        """The `count` rows that `order` lists from `start` on."""
+        """The `count` rows that `order` lists from `start` on.
+
+        A device gets only its own among them, so its sums need `shards.total`.
+        """
         places = jnp.arange(self.capacity, dtype="int32")
         index, live = order.at[start + places].get(mode="clip"), places < count
+        index, live = self.shards.own(index, live, self.y.shape[-1])
 
         def pick(array: Array) -> Array:
-            return None if array is None else jnp.take(array, index, -1, mode="clip")
+            if array is None:
+                return None
+            first = ... if self.target is None or array.ndim == 1 else self.target
+            return array.at[first, index].get(mode="clip")
 
         design = Design(self.rows.take(index, live), self.intercept, self.outputs)  # type: ignore[arg-type]
-        notes = jnp.where(live, pick(self.notes), 0)
+        notes = jnp.where(live, jnp.take(self.notes, index, -1, mode="clip"), 0)
         return Batch(design, index, pick(self.y), pick(self.offset), notes)
+
+    def layout(self) -> Self:
+        """How its arrays are split, for `shards.map`."""
+        y, offset, notes = self.shards.along_last((self.y, self.offset, self.notes))
+        rows = self.rows.replace(values=self.shards.along(0), shift=EVERYWHERE)
+        return self.replace(rows=rows, y=y, offset=offset, notes=notes)
+
+
+def usual_batch(n_rows: int) -> int:
+    """The default batch where a step has little fixed cost."""
+    return 16 if n_rows <= 2**12 else 32 if n_rows <= 2**15 else 128
 
 
 def capacity_for(rows: Rows, n_rows: int) -> int:
     """The default batch. It depends on shapes alone, so values never cause a compilation."""
-    usual = 16 if n_rows <= 2**12 else 32 if n_rows <= 2**15 else 128
-    return max(usual, min(rows.least_batch(), power_of_two(n_rows) // 32))
+    return max(usual_batch(n_rows), rows.least_batch(n_rows))
