@@ -15,7 +15,7 @@ from sklearn.preprocessing import scale
 
 import jaxlin as jl
 from jaxlin import losses, penalties, solvers
-from jaxlin.runtime import epochs
+from jaxlin.runtime import epochs, staging
 
 
 def table(n=400, seed=0):
@@ -174,6 +174,18 @@ def test_streaming_and_short_calls_change_nothing(monkeypatch, tmp_path):
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     np.testing.assert_allclose(model.fit(mapped, y).coef_, want, 1e-9)
+
+
+@pytest.mark.parametrize(
+    "model", [jl.SGDRegressor("huber"), jl.SGDClassifier(penalty="l1")], ids=str
+)
+def test_an_accelerators_large_batches_lose_nothing(monkeypatch, model):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(33_000, 8)) + 3 * rng.normal(size=(33_000, 1))
+    y = np.sign(X @ np.cos(np.arange(8)) + rng.normal(size=len(X)))
+    usual = model.set_params(random_state=0).fit(X, y).loss_curve_[-1]
+    monkeypatch.setattr(staging, "is_accelerated", lambda _: True)
+    assert model.fit(X, y).loss_curve_[-1] < 1.005 * usual
 
 
 def test_partial_fit_learns_raw_columns_one_row_at_a_time():

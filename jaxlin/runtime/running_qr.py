@@ -94,8 +94,8 @@ def _pieces(data: Data, shift: Array) -> Iterator[tuple[Array, Array]]:
         yield np.array(factors.reshape(-1, len(shift)), order="F"), sums
         return
     for span in data.pieces(8 * len(shift)):
-        part = (None if column is None else column[..., span] for column in columns)
-        yield _table(dense_rows(matrix, span), *part, shift=shift)
+        response, weight, real = (a if a is None else a[..., span] for a in columns)
+        yield _table(dense_rows(matrix, span), response, weight, real, shift)
 
 
 def _table(

@@ -252,7 +252,9 @@ class _Lane:
             if memory is None:
                 self.start_slope = self._measure(*task.start)[2]
         theta = penalty.feasible(theta).astype(dtype)
-        walker = solver.walker(penalty, theta, course.metric.astype(dtype))
+        walker = solver.walker(
+            penalty, theta, course.metric.astype(dtype), course.least
+        )
         if memory is None:
             return walker
         self.start_slope = memory["start_slope"]

@@ -8,9 +8,12 @@ import jax.numpy as jnp
 from jaxlin.backend import Array, Frozen, clip, static
 from jaxlin.losses import Loss
 from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
+from jaxlin.solvers.scaling import secant_curvature
 from jaxlin.solvers.table import Table
 
 _COOLING, _WARMING, _COLDEST = 0.5, 1.1, 0.1
+_SAFE = 0.75  # of the step that would just level the steepest direction
+_MOST_BOOST = 16
 _ADAPTIVE_CUT, _ADAPTIVE_FLOOR = 0.2, 1e-6
 
 
@@ -22,8 +25,8 @@ class Pace(NamedTuple):
     power: Array
     gain: Array
     guard: Array  # rows are kept from overshooting with steps up to this
-    natural: Array  # a batch of more rows than this is slowed to keep it stable
-    stiffness: Array  # the largest curvature, times the gain
+    natural: Array  # the rows in a step that needs no momentum
+    top: Array  # the Gram matrix's largest eigenvalue
     curvature: Array
     horizon: Array  # the most rows over which the penalty's pull is averaged
     average_from: Array
@@ -56,7 +59,7 @@ class Walker(NamedTuple):
     theta: Array
     pull: Array  # a subgradient of the penalty at θ
     mean: Array  # of the iterates, or None
-    inner: Any  # the optax state, or None
+    inner: Any  # the optax state, the recent mean gradient for momentum, or None
     track: Array  # a packed `Track`
 
     def answer(self) -> Array:
@@ -97,20 +100,32 @@ class Descent(Frozen):
             weight, held, norm = batch.notes
             value, slope, _ = self.loss.derivatives(batch.predict(theta), batch.y)
             value = jnp.where(weight + held == 0, 0, value).astype(theta.dtype)
-            slope = jnp.where(weight == 0, 0, weight * slope).astype(theta.dtype)
+            slope = jnp.where(weight == 0, 0, slope).astype(theta.dtype)
+            sums = (
+                (value * weight).sum(),
+                (value * held).sum(),
+                (slope**2 * weight).sum(),
+            )
+            slope = weight * slope / count
             if self.optimizer is None:
                 age = 1 + pace.rate * (track.seen + (count - 1) / 2)
-                eta = pace.eta / age**pace.power
-                stable = jnp.maximum(eta * pace.natural, 1 / pace.stiffness)
-                eta = track.heat * jnp.minimum(eta, stable / count)
+                eta = track.heat * pace.eta / age**pace.power
                 # A far or heavy row would overshoot; this fades as the step shrinks.
                 reach = jnp.minimum(eta, pace.guard) * pace.curvature * weight * norm
                 slope = slope / jnp.maximum(reach, 1)
-            sums = (value * weight).sum(), (value * held).sum()
-            gradient, (loss, held_loss) = table.shards.total(
-                (batch.design.tdot(slope / count), sums)
-            )
+            gradient, sums = table.shards.total((batch.design.tdot(slope), sums))
+            loss, held_loss, slopes = sums
             if self.optimizer is None:
+                if walker.inner is not None:
+                    bend = pace.gain * secant_curvature(loss, slopes) * (loss > 0)
+                    stable = (
+                        track.heat
+                        * _SAFE
+                        / (pace.top * jnp.maximum(pace.curvature, bend))
+                    )
+                    stable = jnp.maximum(stable, eta * pace.natural) / count
+                    eta = jnp.minimum(eta, _MOST_BOOST * stable)
+                    walker, gradient = _with_momentum(walker, gradient, eta / stable)
                 memory = jnp.maximum(jnp.minimum(track.seen / 4, pace.horizon), count)
                 eta = eta * pace.gain
                 walker = self._descend(walker, gradient, eta * count, eta * memory)
@@ -197,6 +212,18 @@ class Descent(Frozen):
             settled=(stalled & ~cut).astype(objective.dtype),
         )
         return walker._replace(track=jnp.stack(track))
+
+
+def _with_momentum(
+    walker: Walker, gradient: Array, boost: Array
+) -> tuple[Walker, Array]:
+    """Nesterov's mean of recent gradients, which bears `boost` times the stable step.
+
+    With it, a large batch gets as far as its rows would have in small ones.
+    """
+    share, slope = 1 / jnp.maximum(boost, 1), gradient + walker.pull
+    trend = walker.inner + share * (slope - walker.inner)
+    return walker._replace(inner=trend), trend + share * (slope - trend) - walker.pull
 
 
 def is_running(walker: Walker, descent: Descent) -> Array:

@@ -76,7 +76,7 @@ class SGD(Solver):
         """The run's numbers, and how many rows to take at a time.
 
         The schedule is that of the usual batch. If a step's fixed cost calls for `least`
-        rows instead, they step as far as they would have, or as far as is stable.
+        rows instead, momentum lets them step as far as they would have.
         """
         xp = namespace(*terrain, self.eta0, alpha)
         trace, top, null, curvature, n_rows, spread, unit = terrain
@@ -116,7 +116,7 @@ class SGD(Solver):
             gain=gain,
             guard=guard,
             natural=natural,
-            stiffness=gain * curvature * top,
+            top=top,
             curvature=gain * curvature,
             horizon=max(n_rows, 500),
             average_from=int(self.average),
@@ -131,7 +131,7 @@ class SGD(Solver):
         )
         return pace, stride
 
-    def walker(self, penalty: Any, theta: Array, metric: Array) -> Walker:
+    def walker(self, penalty: Any, theta: Array, metric: Array, least: int) -> Walker:
         """The state from which a run starts."""
         pull = (
             0 * theta if isinstance(penalty, UserRegulariser) else penalty.slope(theta)
@@ -139,6 +139,8 @@ class SGD(Solver):
         inner = None
         if self.optimizer is not None:
             inner = self.optimizer.init(jnp.asarray(theta / metric**0.5))
+        elif least > 1 and self.batch_size is None:
+            inner = 0 * theta
         track = np.array(Track(), theta.dtype)
         return Walker(theta, pull, theta if self.average else None, inner, track)
 
@@ -198,4 +200,5 @@ class SGD(Solver):
             done = optimality <= jnp.maximum(self.tol, resolution(design.eps) / 10)
             return State(theta, optimality, done, (walker, order))
 
-        return step, first_state(theta, (self.walker(penalty, theta, metric), order))
+        walker = self.walker(penalty, theta, metric, rows.least_batch(n))
+        return step, first_state(theta, (walker, order))
