@@ -121,6 +121,7 @@ def puts(monkeypatch):
 
     monkeypatch.setattr(data, "accelerator", lambda: jax.devices()[0])
     monkeypatch.setattr(data, "has_room", lambda device, size: False)
+    monkeypatch.setattr(data, "_WORTH_MOVING", 0)
     monkeypatch.setattr(blocks, "_STREAMED", 2000 * 20)
     monkeypatch.setattr(jax, "device_put", record)
     return sent

@@ -2,6 +2,7 @@
 
 from jaxlin.design.dense import Dense
 from jaxlin.design.matrix import Design, Matrix
+from jaxlin.design.resident import Resident
 from jaxlin.design.sparse import Sparse
 
-__all__ = ["Dense", "Design", "Matrix", "Sparse"]
+__all__ = ["Dense", "Design", "Matrix", "Resident", "Sparse"]

@@ -1,19 +1,15 @@
-"""Dense storage: a NumPy array, a tracer, or an array on one or several devices."""
+"""Dense storage: a NumPy array, a tracer, or a block on a device."""
 
 from typing import Any, Self
 
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, fetch, kernel, namespace, on_device
+from jaxlin.backend import Array, Frozen, fetch, kernel, namespace
 
 
 class Dense(Frozen):
-    """`values − shift`, computed in the precision of the shift.
-
-    Centring an array on a device only records the shift: products subtract it as they
-    read, so that no second copy of the data has to stay there.
-    """
+    """`values − shift`, computed in the precision of the shift."""
 
     values: Array
     shift: Array = None
@@ -34,10 +30,7 @@ class Dense(Frozen):
         return self.replace(values=self.values.astype(dtype, copy=False))
 
     def centred(self, weight: Array) -> tuple[Self, Array]:
-        shift = fetch(_column_means(self.values, self.shift, weight))
-        if on_device(self.values):
-            total = shift if self.shift is None else shift + self.shift
-            return self.replace(shift=total), shift
+        shift = column_means(self.values, self.shift, weight)
         if namespace(shift) is not np:
             shift = jax.lax.stop_gradient(shift)  # the optimum does not depend on it
         return self.replace(values=self.values - shift), shift
@@ -66,6 +59,12 @@ class Dense(Frozen):
 _ONES = np.ones((1, 0), "float32"), np.ones((1, 1), "float32")
 
 
+def is_mild(shift: Array, squares: Array) -> bool:
+    """Whether means are so near zero, in deviations, that they cancel few digits."""
+    limit = 100 if shift.dtype == np.float64 else 3
+    return bool((shift**2 <= limit**2 * squares).all())
+
+
 def _read(values: Array, shift: Array) -> Array:
     return values if shift is None else values.astype(shift.dtype) - shift
 
@@ -89,8 +88,7 @@ def _columns(values: Array, index: Array) -> Array:
     return values[:, index]
 
 
-@kernel
-def _column_means(values: Array, shift: Array, weight: Array) -> Array:
+def column_means(values: Array, shift: Array, weight: Array) -> Array:
     values = _read(values, shift)
     xp = namespace(values)
     if shift is None and xp is not np:
@@ -100,6 +98,8 @@ def _column_means(values: Array, shift: Array, weight: Array) -> Array:
     if xp is np:
         first = values[weight.argmax()]
     else:
+        # XLA takes half a minute to fold the argmax of a million equal constants.
+        weight = jax.lax.optimization_barrier(weight)
         chosen = xp.arange(len(weight)) == weight.argmax()
         first = _over_rows(values, shift, chosen)
     return first + _over_rows(values - first, shift, weight / weight.sum())

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 
 from jaxlin.backend import Array, Frozen, Namespace, fetch, kernel, namespace, static
+from jaxlin.design.resident import Resident
+from jaxlin.design.sampling import draw_rows
 
 
 class Matrix(Protocol):
@@ -121,6 +123,14 @@ class Design(Frozen):
 
     def rows(self, index: Array) -> Self:
         return self.replace(matrix=self.matrix.rows(index))
+
+    def sample(self, weight: Array, size: int) -> tuple[Self, Array]:
+        """Some rows, and weights with which their sums estimate those of all the rows."""
+        if isinstance(self.matrix, Resident):
+            matrix, share = self.matrix.sample(weight, size)
+            return self.replace(matrix=matrix), share
+        index = draw_rows(weight, self.n_rows, size)
+        return self.rows(index), weight.sum() / size
 
     def active(self, weight: Array) -> tuple[Self, Array]:
         """The design and weights without rows of zero weight, where that saves time."""

@@ -19,6 +19,11 @@ class Classifier(ClassifierMixin, LinearModel):
     def _read_targets(
         self, y: Any, n_rows: int, weight: Array, dtype: Any
     ) -> tuple[Array, Array, Array, int]:
+        if vars(self)["class_weight"] is None:
+            encoded = inputs.encode_on_device(self, y, n_rows, weight)
+            if encoded is not None:
+                self.classes_, codes = encoded
+                return y, self._encode(codes, dtype), weight, 1
         y = inputs.read_labels(self, y, n_rows)
         self.classes_, codes = inputs.encode(y)
         weight = self._with_class_weights(codes, weight, dtype)
@@ -36,7 +41,9 @@ class Classifier(ClassifierMixin, LinearModel):
     def _encode(self, codes: Array, dtype: Any) -> Array:
         """One 0/1 target for each class against the rest; two classes need only one."""
         count = len(self.classes_)
-        return (codes == np.arange(count == 2, count)[:, None]).astype(dtype)
+        if count == 2:
+            return codes.astype(dtype)[None]
+        return (codes == np.arange(count)[:, None]).astype(dtype)
 
     def _with_class_weights(self, codes: Array, weight: Array, dtype: Any) -> Array:
         weight, chosen = to_host(weight), vars(self)["class_weight"]

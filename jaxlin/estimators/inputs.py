@@ -2,14 +2,15 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from jaxlin.backend import Array, is_traced, on_device
+from jaxlin.backend import Array, is_traced, kernel, on_device
 from jaxlin.runtime.data import require_finite
-from jaxlin.runtime.devices import adopt, is_device_array, to_host
+from jaxlin.runtime.devices import adopt, is_device_array, like_rows, to_host
 
 
 def refuse_tracers(model: Any, *values: Any) -> None:
@@ -106,6 +107,32 @@ def read_labels(model: Any, y: Any, n_rows: int) -> Array:
             check_classification_targets(y)
     _require_rows(y, n_rows, "y")
     return y
+
+
+def encode_on_device(
+    model: Any, y: Any, n_rows: int, weight: Array
+) -> tuple[Array, Array] | None:
+    """`encode`, if y is on a device and holds two classes that both have weight."""
+    if type(y) is np.ndarray or not is_device_array(y):
+        return None
+    y = adopt(y)
+    if not on_device(y) or y.shape != (n_rows,):
+        return None
+    weight = None if weight is None else like_rows(y, weight)
+    codes, summary = _two_classes(y, weight)
+    classes, valid = jax.device_get(summary)
+    return (read_labels(model, classes, 2), codes) if valid else None
+
+
+@kernel
+def _two_classes(y: Array, weight: Array) -> tuple[Array, tuple[Array, Array]]:
+    classes = jax.numpy.stack([y.min(), y.max()])
+    member = y == classes[:, None]
+    counted = member if weight is None else member & (weight > 0)
+    return member[1], (
+        classes,
+        (member[0] ^ member[1]).all() & counted.any(axis=1).all(),
+    )
 
 
 def encode(labels: Array) -> tuple[Array, Array]:

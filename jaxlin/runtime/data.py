@@ -9,15 +9,18 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxlin.backend import Array, fetch, namespace, on_device
-from jaxlin.design import Dense, Design, Matrix, Sparse
+from jaxlin.backend import Array, fetch, kernel, namespace, on_device
+from jaxlin.design import Design, Matrix, Resident, Sparse
 from jaxlin.losses import Loss, Multinomial
-from jaxlin.runtime.blocks import SMALL, Blocks, host_matrix
+from jaxlin.runtime.blocks import Blocks, host_matrix
 from jaxlin.runtime.csr import CSR
 from jaxlin.runtime.devices import accelerator, has_room, like_rows, to_host
-from jaxlin.solvers.curvature import draw_rows
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.regulariser import Regulariser
+
+_WORTH_MOVING = (
+    2**24
+)  # entries: the host fits fewer before a GPU has compiled its kernels
 
 
 def store(X: Any, dtype: Any, move: bool = False) -> Matrix:
@@ -25,12 +28,12 @@ def store(X: Any, dtype: Any, move: bool = False) -> Matrix:
     if type(X) is not np.ndarray and sparse.issparse(X):
         return Sparse(CSR.of(X, dtype))
     device = None
-    if move and X.size > SMALL and not on_device(X):
+    if move and X.size > _WORTH_MOVING and not on_device(X):
         device = accelerator()
         if device is not None and has_room(device, X.size * 8):
             X = jax.device_put(X, device)
     if on_device(X):
-        return Dense(X, np.zeros(X.shape[1], dtype))
+        return Resident(X, np.zeros(X.shape[1], dtype))
     return host_matrix(X, dtype, device)
 
 
@@ -84,7 +87,7 @@ class Data:
 
     @property
     def on_device(self) -> bool:
-        return isinstance(self.matrix, Dense) and on_device(self.matrix.values)
+        return isinstance(self.matrix, Resident)
 
     @property
     def streamed(self) -> bool:
@@ -101,7 +104,7 @@ class Data:
     def shares(self) -> Array:
         """The weights, scaled to sum to one."""
         if self.weight is None:
-            return namespace(self.y).full_like(self.y[0], 1 / self.total)
+            return namespace(self.y).full_like(_pick(self.y, 0), 1 / self.total)
         return self.weight / self.total
 
     @property
@@ -136,9 +139,7 @@ class Data:
         """A typical value of each target, if an intercept can take it up."""
         if not (self.intercept and self.centre):
             return np.zeros(len(self.y))
-        if self.weight is None:
-            return fetch(self.response.sum(axis=1)).astype(float) / self.total
-        return fetch(self.response @ self.shares).astype(float)
+        return fetch(_sums(self.response, self.weight)).astype(float) / self.total
 
     def sums(self, rows: Any = None) -> Moments:
         """The part of the moments that comes from `rows`, in one pass over them."""
@@ -146,7 +147,7 @@ class Data:
         if rows is not None:
             design, y = design.rows(rows), y[:, rows]
             weight = weight[rows] if weight.ndim else weight
-        y, size = y - self.level[:, None], design.size
+        y, size = _less(y, self.level), design.size
         if len(y) > size + 32:  # the targets' own products would dominate
             pull = weight * y
             square = fetch((pull * y).sum(axis=1))
@@ -186,10 +187,11 @@ class Data:
     @functools.cached_property
     def _sample_is_ordinary(self) -> bool:
         """Whether the check of the values can wait until a fit comes back with NaN."""
-        rows = self.design.rows(draw_rows(np.float64(1), self.matrix.shape[0], 16))
-        size = rows.squares(np.full(16, 1 / 16))[: len(self.shift)] ** 0.5 + abs(
-            self.shift
+        rows, share = self.design.sample(
+            self.shares if self.on_device else np.float64(1), 16
         )
+        squares = rows.squares(share if share.ndim else np.full(16, share))
+        size = squares[: len(self.shift)] ** 0.5 + abs(self.shift)
         limit = np.finfo(self.matrix.dtype).max ** 0.4
         return bool(((size < limit) & ((size > 1 / limit) | (size == 0))).all())
 
@@ -223,16 +225,38 @@ class Data:
         return (slice(start, start + height) for start in range(0, n, height))
 
     def problem(self, loss: Loss, penalty: Regulariser, target: Any) -> Problem:
-        if not (isinstance(self.matrix, Blocks) and self._sample_is_ordinary):
+        if not (
+            isinstance(self.matrix, Blocks | Resident) and self._sample_is_ordinary
+        ):
             self.squares()
         design, offset = self.design, self.offset
         if isinstance(loss, Multinomial):
             design = design.replace(outputs=loss.n_classes)
         elif offset is not None and offset.ndim == 2:
             offset = offset[target]
-        return Problem(
-            design, self.y[target], self.shares, loss, penalty, offset, known=self.known
-        )
+        y = _pick(self.y, target)
+        return Problem(design, y, self.shares, loss, penalty, offset, known=self.known)
+
+
+# One compiled call is several times quicker than a device's eager operations.
+@kernel
+def _sums(y: Array, weight: Array) -> Array:
+    return y.sum(axis=1) if weight is None else y @ weight
+
+
+@kernel
+def _less(y: Array, level: Array) -> Array:
+    return y - level[:, None]
+
+
+@kernel
+def _pick(y: Array, target: Array) -> Array:
+    return y[target]
+
+
+@kernel
+def _extremes(values: Array) -> tuple[Array, Array]:
+    return values.min(), values.max()
 
 
 def refuse_non_finite(matrix: Any) -> None:
@@ -244,7 +268,8 @@ def refuse_non_finite(matrix: Any) -> None:
 
 def require_finite(values: Array, name: str) -> None:
     # The extremes reveal both, and need no array of flags.
-    low, high = float(fetch(values.min())), float(fetch(values.max()))
+    low, high = _extremes(values)
+    low, high = float(fetch(low)), float(fetch(high))
     if low != low or high != high:
         raise ValueError(
             f"Input {name} contains NaN. Drop or impute the missing values."

@@ -8,19 +8,8 @@ import numpy as np
 
 from jaxlin.backend import Array, Frozen, fetch, kernel, namespace, stack_map
 from jaxlin.design import Design
+from jaxlin.design.sampling import draw_rows as draw_rows
 from jaxlin.losses import Loss, Multinomial
-
-
-def draw_rows(weight: Array, n_rows: int, size: int) -> Array:
-    """Rows in proportion to their weight, one from each of `size` strata."""
-    xp, strata = namespace(weight), np.arange(size)
-    # Irrational offsets within the strata avoid locking on to periodic rows.
-    marks = (strata + (strata + 1) * 0.6180339887 % 1) / size
-    if weight.ndim == 0:
-        return (marks * n_rows).astype(int)
-    running = xp.cumsum(weight)
-    index = xp.searchsorted(running, marks.astype(weight.dtype) * running[-1])
-    return xp.minimum(index, n_rows - 1)
 
 
 def sampled_gram(design: Design, weight: Array, size: int | None) -> Array:
@@ -29,8 +18,9 @@ def sampled_gram(design: Design, weight: Array, size: int | None) -> Array:
         namespace(weight) is np and np.count_nonzero(weight > 0) <= 2 * size
     ):
         design, weight = design.active(weight)
-        return design.gram(weight)
-    return design.rows(draw_rows(weight, len(weight), size)).gram(weight.sum() / size)
+    else:
+        design, weight = design.sample(weight, size)
+    return design.gram(weight)
 
 
 class Curvature(Frozen):

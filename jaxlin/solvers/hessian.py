@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxlin.backend import Array, Frozen, clip, namespace, stack_map, static
-from jaxlin.design import Dense, Design, Sparse
+from jaxlin.design import Dense, Design, Resident, Sparse
 from jaxlin.solvers.curvature import Curvature, Softmax, sampled_gram
 from jaxlin.solvers.linalg import (
     LinearMap,
@@ -21,6 +21,7 @@ from jaxlin.solvers.linalg import (
 Form = Literal["matrix", "operator", "refined"]
 
 _CG_STEPS = 500
+_DEVICE_SAMPLE = 2**25  # entries: a GPU takes no longer over these than over fewer
 _MEMORY_LIMIT = 2**31  # bytes in any one square matrix
 
 
@@ -208,13 +209,12 @@ def sample_size(design: Design, rows_per_unknown: int) -> int | None:
     size = int(clip(rows_per_unknown * design.width, 2000, design.n_rows))
     matrix = design.matrix
     size = max(min(size, design.n_rows // 4), size // 2, 2000)
-    if design.namespace() is not np:
+    possible = True
+    if isinstance(matrix, Resident):
+        size = max(size, min(_DEVICE_SAMPLE // design.width, 2**18))
+    elif design.namespace() is not np:
         # Picking rows would gather sharded data, and a trace cannot tell if it is.
         possible = isinstance(matrix, Dense) and jax.device_count() == 1
-    else:
-        possible = not (
-            isinstance(matrix, Dense) and namespace(matrix.values) is not np
-        )
     return size if possible and 4 * size <= design.n_rows else None
 
 

@@ -71,11 +71,8 @@ class LBFGS(Solver):
             direction = -root * fetch(uphill)
             descent = abs(inner(gradient, direction))
             value = abs(trial.local.value + penalty(theta)) + floor
-            move, full = problem.probe(trial.z, direction)
             target = theta + direction
-            trial = search(
-                problem, trial, full, theta, target, direction, move, descent, 1e6
-            )
+            trial = search(problem, trial, theta, target, direction, descent, 1e6)[1]
             t = trial.length
             gain = xp.maximum(descent * xp.maximum(t, 1), unit * inner(scaled, scaled))
             optimality = xp.sqrt(ratio(gain, value)).astype(theta.dtype)

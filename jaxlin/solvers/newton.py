@@ -78,7 +78,7 @@ class NewtonSteps(Hessians):
 
         def step(state: State) -> State:
             theta, memory = state.theta, state.work
-            _, z, local, _ = memory.trial
+            local = memory.trial.local
             gradient = problem.gradient(memory.trial).astype(theta.dtype, copy=False)
             value = abs(local.value + penalty(theta)) + floor
             matrix, exact, damping = memory.matrix, memory.exact, memory.damping
@@ -112,17 +112,8 @@ class NewtonSteps(Hessians):
             # Long steps keep the settled rows moving, which would hide a tail's course.
             on_tail = (optimality < 1e-2) & tails.has_tails(problem.loss)
             longest = pick(on_tail, 1.0, 1e6) if penalty.smooth else 1.0
-            move, trial = problem.probe(z, direction)
-            trial = search(
-                problem,
-                memory.trial,
-                trial,
-                theta,
-                target,
-                direction,
-                move,
-                descent,
-                longest,
+            move, trial = search(
+                problem, memory.trial, theta, target, direction, descent, longest
             )
             t = trial.length
             theta = pick(t == 1, target, theta + t * direction)
