@@ -20,5 +20,5 @@ def settings(p: Problem) -> dict[str, Setting]:
         return Fitted(model.coef_.cpu(), torch.asarray(model.intercept_).cpu())
 
     if p.estimator == "Ridge":
-        return {f"solver={s}": Setting(partial(run, s)) for s in ("svd", "cholesky")}
+        return {"solver=svd": Setting(partial(run, "svd"))}  # its only one for tensors
     return {"solver=lbfgs": Setting(partial(run, "lbfgs"), LADDER)}

@@ -1,18 +1,16 @@
 """A dense matrix that lives on one or several devices, for solvers stepped by the host."""
 
 import functools
-import math
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxlin.backend import Array, fetch, kernel, static
 from jaxlin.design.dense import Dense, column_means, is_mild
 from jaxlin.design.sampling import draw_rows
+from jaxlin.design.shards import EVERYWHERE, Shards
 
 _BLOCK = 2**25  # entries: enough to fill a GPU, and small beside its memory
 _CENTRING = 2**22  # entries from which the shift is taken
@@ -33,7 +31,7 @@ class Resident(Dense):
         """About `size` rows, and their weights. Each device draws from its own."""
         if self.shape[0] <= size:
             return self, weight
-        values, share = _sample(self.values, weight, size, self.values.sharding)
+        values, share = _sample(Shards.of(self.values), size, self.values, weight)
         return self.replace(values=values), share
 
     def _corrects(self, vectors: Array) -> bool:
@@ -51,60 +49,33 @@ class Resident(Dense):
         return super().tdot(r)
 
     def gram(self, weight: Array, ones: bool, extra: Array = None) -> Array:
-        sharding = self.values.sharding
+        shards = Shards.of(self.values)
         with jax.transfer_guard_host_to_device("allow"):
-            return fetch(_gram(self.values, self.shift, weight, extra, ones, sharding))
+            return fetch(_gram(shards, ones, self.values, self.shift, weight, extra))
 
 
-def _row_axes(sharding: Any) -> tuple[str, ...]:
-    """The axes of the mesh over which the rows are spread."""
-    axes = sharding.spec[:1] if isinstance(sharding, NamedSharding) else ()
-    return tuple(jax.tree.leaves(tuple(axes)))
-
-
-def _each_device(
-    function: Callable[..., Any], sharding: Any, inputs: Any, outputs: Any
-) -> Callable[..., Any]:
-    if not _row_axes(sharding):
-        return function
-    return jax.shard_map(
-        function,
-        mesh=sharding.mesh,
-        in_specs=inputs,
-        out_specs=outputs,
-        check_vma=False,
-    )
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _sample(values: Array, weight: Array, size: int, sharding: Any) -> Array:
-    axes = _row_axes(sharding)
-    count = -(-size // math.prod(sharding.mesh.shape[axis] for axis in axes))
-
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _sample(shards: Shards, size: int, values: Array, weight: Array) -> Array:
     def draw(values: Array, weight: Array) -> tuple[Array, Array]:
+        count = -(-size // shards.total(1))
         index = draw_rows(weight, len(weight), count, method="scan_unrolled")
         return values[index], jnp.full(count, weight.sum() / count)
 
-    rows = PartitionSpec(axes), PartitionSpec(axes)
-    return _each_device(draw, sharding, rows, rows)(values, weight)
+    rows = shards.along(0), shards.along(0)
+    return shards.map(draw, rows, rows)(values, weight)
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _gram(
-    values: Array, shift: Array, weight: Array, extra: Array, ones: bool, sharding: Any
+    shards: Shards, ones: bool, values: Array, shift: Array, weight: Array, extra: Array
 ) -> Array:
-    axes, n = _row_axes(sharding), len(values)
-    border = jnp.ones((int(ones), n), shift.dtype)
+    border = jnp.ones((int(ones), len(values)), shift.dtype)
     if extra is not None:
         border = jnp.concatenate([border, extra], dtype=shift.dtype)
-
-    def own(*arrays: Array) -> Array:
-        return jax.lax.psum(_gram_by_blocks(*arrays), axes)
-
-    rows, whole = PartitionSpec(axes), PartitionSpec()
-    specs = rows, whole, rows, PartitionSpec(None, axes)
-    root = jnp.sqrt(jnp.broadcast_to(weight, n)).astype(shift.dtype)
-    return _each_device(own, sharding, specs, whole)(values, shift, root, border)
+    root = jnp.sqrt(jnp.broadcast_to(weight, len(values))).astype(shift.dtype)
+    given = shards.along(0), EVERYWHERE, shards.along(0), shards.along(1)
+    summed = shards.map(lambda *a: shards.total(_gram_by_blocks(*a)), given, EVERYWHERE)
+    return summed(values, shift, root, border)
 
 
 def _gram_by_blocks(values: Array, shift: Array, root: Array, border: Array) -> Array:
