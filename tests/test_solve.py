@@ -276,3 +276,43 @@ def test_lstsq_rank_does_not_depend_on_units():
     x, _, rank, _ = jl.lstsq(A, A @ [1e12, 2, 3e-12])
     assert rank == 3
     np.testing.assert_allclose(x, [1e12, 2, 3e-12], 1e-12)
+
+
+def ridge_by_qr(X, y, alpha, weight):
+    share = weight / weight.sum()
+    mean, level, root = share @ X, share @ y, np.sqrt(share)
+    A = np.r_[root[:, None] * (X - mean), np.sqrt(alpha) * np.eye(X.shape[1])]
+    coef = np.linalg.lstsq(A, np.r_[root * (y - level), np.zeros(X.shape[1])])[0]
+    return np.append(coef, level - mean @ coef)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_batch_in_chunks_with_awkward_members(monkeypatch, weighted):
+    monkeypatch.setattr("jaxlin.core.chunks.CACHED", 400)  # 3, 3 and 1 more
+    rng = np.random.default_rng(7)
+    X, y = rng.normal(size=(7, 40, 4)), rng.normal(size=(7, 40))
+    X[0, :, 1] += 1e6
+    X[3, :, 2] = 0.1
+    X[6, :, 0] = X[6, :, 1] + 1e-4 * X[6, :, 0]
+    weight = rng.integers(0, 3, y.shape) * 1.0 if weighted else np.ones(y.shape)
+
+    def fit(X, y, weight):
+        weight = weight if weighted else None
+        return jl.solve(X, y, penalty=penalties.L2(1e-12), sample_weight=weight)
+
+    fits = jax.vmap(fit)(X, y, weight)
+    want = [
+        ridge_by_qr(*member[:2], 1e-12, member[2])
+        for member in zip(X, y, weight, strict=True)
+    ]
+    assert fits.converged.all() and fits.coef[3, 2] == 0
+    np.testing.assert_allclose(np.c_[fits.coef, fits.intercept], want, 1e-7, 1e-9)
+
+
+def test_a_tall_x_is_read_in_blocks(monkeypatch):
+    monkeypatch.setattr("jaxlin.core.moments.CACHED", 1000)
+    rng = np.random.default_rng(8)
+    X, y = rng.normal(size=(1003, 3)) + [0, 1e6, 5], rng.normal(size=1003) + 1e4
+    fit = jl.solve(X, y, penalty=penalties.L2(0.1))
+    want = ridge_by_qr(X, y, 0.1, np.ones(len(y)))
+    np.testing.assert_allclose(np.append(fit.coef, fit.intercept), want, 1e-9)

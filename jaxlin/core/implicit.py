@@ -39,17 +39,19 @@ PenaltyOf = Callable[[Any], Regulariser]
 def optimum(problem: Problem, solver: Solver, theta: Array) -> Result:
     """Run the solver. Of its `work`, only multipliers are kept."""
 
-    def iterated(problem: Problem) -> Result:
-        result = run(solver, problem, theta)
+    def kept(result: Result) -> Result:
         work = result.work if isinstance(result.work, Multipliers) else None
         return result._replace(work=work, n_iter=jnp.asarray(result.n_iter, jnp.int32))
 
     with jax.default_matmul_precision("highest"):
         if problem.summary is None or not isinstance(solver, Cholesky):
-            return iterated(problem)
+            return kept(run(solver, problem, theta))
         quick = solver.from_summary(problem)
+        # NaN is beyond help, and must not slow down the rest of a batch.
         doubtful = ~quick.converged & ~jnp.isnan(problem.summary.gradient.sum())
-        return only_if(doubtful, lambda: iterated(written_out(problem)), quick)
+        return only_if(
+            doubtful, lambda: kept(solver.from_data(written_out(problem), theta)), quick
+        )
 
 
 @functools.partial(optimum.defjvp, symbolic_zeros=True)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
 from jaxlin.backend import Array
+from jaxlin.core.chunks import in_chunks
 from jaxlin.core.implicit import optimum
 from jaxlin.core.inputs import Inputs, as_floats
 from jaxlin.core.moments import summarised
@@ -150,8 +151,14 @@ def with_any_mesh(function: Callable[..., Any], matrix: Any) -> Callable[..., An
 
 @jax.jit
 def _fit(inputs: Inputs, alphas: Array, solver: Any, init: Any) -> Solution:
+    def fit(matrix: Any) -> Solution:
+        given = inputs.replace(matrix=matrix)
+        return with_any_mesh(_fit_outputs, matrix)(given, alphas, solver, init)
+
     with jax.default_matmul_precision("highest"):
-        return with_any_mesh(_fit_outputs, inputs.matrix)(inputs, alphas, solver, init)
+        if isinstance(matrix := inputs.matrix, Dense):
+            return in_chunks(lambda X: fit(matrix.replace(values=X)), matrix.values)
+        return fit(inputs.matrix)
 
 
 def _fit_outputs(inputs: Inputs, alphas: Array, solver: Any, init: Any) -> Solution:
@@ -176,6 +183,8 @@ def _fit_outputs(inputs: Inputs, alphas: Array, solver: Any, init: Any) -> Solut
 
 
 def _first_theta(problem: Problem, shift: Array, start: Any) -> Array:
+    if start is None and problem.summary is not None:
+        return problem.penalty.feasible(problem.summary.anchor)
     if start is None:
         return problem.origin()
     design: Design = problem.design

@@ -6,9 +6,14 @@ is already the answer, and later ones win back the digits that rounding took fro
 
 from typing import NamedTuple
 
-from jaxlin.backend import Array, fetch, inner, kernel, namespace
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxlin.backend import Array, fetch, inner, kernel, namespace, pick
 from jaxlin.design import Dense
-from jaxlin.solvers.base import Result, Solver, State, Step, first_state
+from jaxlin.solvers import traced_cholesky
+from jaxlin.solvers.base import Result, Solver, State, Step, first_state, iterate
 from jaxlin.solvers.curvature import Curvature, total
 from jaxlin.solvers.hessian import (
     Explicit,
@@ -16,7 +21,7 @@ from jaxlin.solvers.hessian import (
     is_wide_and_dense,
     require_memory,
 )
-from jaxlin.solvers.linalg import LinearMap, cho_solve, cholesky, ratio
+from jaxlin.solvers.linalg import LinearMap, cho_solve, ratio
 from jaxlin.solvers.problem import Problem, advance
 from jaxlin.solvers.pseudoinverse import pseudoinverse
 
@@ -28,6 +33,7 @@ class _Search(NamedTuple):
     gradient: Array
     direction: Array
     size: Array
+    floor: Array
 
 
 class ConjugateGradient(Solver):
@@ -46,46 +52,42 @@ class ConjugateGradient(Solver):
         return hessian.inverse(problem.penalty.l2)
 
     def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
+        step, state = self._before_start(problem, theta)
+        return step, first_state(theta, step(state).work)
+
+    def _before_start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
+        """The step, and a state at zero from which it goes to θ without a search."""
         xp = namespace(theta)
         design, weight, l2 = problem.design, problem.weight, problem.penalty.l2
         precondition = self.preconditioner(problem)
         aim = xp.maximum(self.tol**2, 0.1 * design.eps**0.5)
 
-        def descend(theta: Array, error: Array) -> tuple[Array, Array, Array]:
-            pull, loss = _weigh(error, weight)
-            gradient = design.tdot(pull) + l2 * theta
-            return (
-                gradient,
-                -precondition(gradient),
-                fetch(loss) + inner(l2 * theta, theta),
-            )
-
-        error = advance(problem.predict(theta), -1.0, problem.y)
-        gradient, direction, value = descend(theta, error)
-        floor = design.eps * value
-
         def step(state: State) -> State:
             s = state.work
-            move = design.dot(s.direction)
+            started, move = s.size >= 0, design.dot(s.direction)
             bend = total(move, _weigh(move, weight)[0]) + inner(
                 l2 * s.direction, s.direction
             )
-            length = ratio(-inner(s.gradient, s.direction), bend)
+            length = pick(started, ratio(-inner(s.gradient, s.direction), bend), 1.0)
             theta = state.theta + length * s.direction
             error = advance(s.error, length, move)
-            gradient, newton, value = descend(theta, error)
+            pull, loss = _weigh(error, weight)
+            gradient = design.tdot(pull) + l2 * theta
+            newton = -precondition(gradient)
+            value = fetch(loss) + inner(l2 * theta, theta)
+            floor = pick(started, s.floor, design.eps * value)
             size = abs(inner(gradient, newton))
             optimality = xp.sqrt(ratio(size, value + floor))
-            done = optimality <= aim
+            done = started & (optimality <= aim)
             if type(self) is not ConjugateGradient:
                 theta = theta + done * newton  # the last correction is already paid for
             direction = newton + ratio(size, s.size) * s.direction
-            return State(
-                theta, optimality, done, _Search(error, gradient, direction, size)
-            )
+            search = _Search(error, gradient, direction, size, floor)
+            return State(theta, optimality, done, search)
 
-        search = _Search(error, gradient, direction, -inner(gradient, direction))
-        return step, first_state(theta, search)
+        error = _error_at_zero(problem.y, problem.offset)
+        zero, unset = xp.zeros_like(theta), xp.asarray(-1, theta.dtype)[()]
+        return step, first_state(zero, _Search(error, zero, theta, unset, unset))
 
 
 class Cholesky(ConjugateGradient):
@@ -105,16 +107,26 @@ class Cholesky(ConjugateGradient):
         return Explicit(problem.moment("gram"), design.eps).inverse(l2)
 
     def from_summary(self, problem: Problem) -> Result:
-        """A solve without the data. It has `converged` if the conditioning is good."""
+        """A traced solve without the data, `converged` if the conditioning is good."""
         q, l2, eps = problem.summary, problem.penalty.l2, problem.design.eps
-        xp, diagonal = namespace(l2), q.hessian.diagonal + l2
-        factor = cholesky(q.hessian.matrix, l2, eps)
+        on_diagonal = np.eye(len(l2), dtype=bool)
+        diagonal = _diagonal(q.hessian.matrix) + l2
+        diagonal = diagonal + (diagonal == 0)
+        matrix = jnp.where(on_diagonal, diagonal, q.hessian.matrix)
+        factor = traced_cholesky.factor(matrix)
         step = cho_solve(factor, -q.gradient - l2 * q.anchor)
         # Two lower bounds on the condition number: the pivots, and cancellation in θ.
-        growth = (diagonal / factor.diagonal() ** 2).max()
-        growth = xp.maximum(growth, ratio(inner(diagonal * step, step), 2 * q.value))
-        converged = (growth < eps**-0.25) & xp.isfinite(step.sum())
-        return Result(q.anchor + step, eps * growth, converged, xp.int32(1))
+        spread = inner(diagonal * step, step)
+        growth = (diagonal / _diagonal(factor) ** 2).max()
+        growth = jnp.maximum(growth, ratio(spread, 2 * q.value))
+        converged = (growth < eps**-0.25) & jnp.isfinite(spread)
+        return Result(q.anchor + step, eps * growth, converged, np.int32(1))
+
+    def from_data(self, problem: Problem, theta: Array) -> Result:
+        """`run`, with the start inside the loop, which halves what is compiled."""
+        step, state = self._before_start(problem, theta)
+        result = iterate(step, state, self.tol, self.max_iter + 1, problem.design.eps)
+        return result._replace(n_iter=result.n_iter - 1)
 
 
 class SVD(ConjugateGradient):
@@ -142,3 +154,13 @@ class SVD(ConjugateGradient):
 def _weigh(error: Array, weight: Array) -> tuple[Array, Array]:
     pull = weight * error
     return pull, pull @ error
+
+
+@kernel
+def _error_at_zero(y: Array, offset: Array) -> Array:
+    return -y if offset is None else offset - y
+
+
+def _diagonal(matrix: Array) -> Array:
+    """As a strided slice: `diagonal()` gathers, which takes longer to compile."""
+    return lax.slice(matrix.reshape(-1), (0,), (matrix.size,), (len(matrix) + 1,))

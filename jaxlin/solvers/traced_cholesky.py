@@ -1,21 +1,24 @@
-"""Cholesky under a trace, batched in a way that cannot deadlock.
+"""Cholesky under a trace.
 
-On a CPU, jaxlib spreads a batched LAPACK call over XLA's threads and waits for it on one
-of them. If as many such calls run at once as there are threads, they wait for ever. So
-there the members of a batch go one at a time.
+On a CPU, a batch of tiny matrices is worked on a column at a time, with the batch along
+the last axis so that it fills the vector registers. A LAPACK call for each takes longer.
 """
 
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import custom_vmap
+import numpy as np
+from jax import lax
 
 from jaxlin.backend import Array
+from jaxlin.batching import batched_on_cpu
+
+_TINY = 16
 
 
 def _factor(matrix: Array) -> Array:
-    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return lax.linalg.cholesky(matrix, symmetrize_input=False)
 
 
 def _solve(factor: Array, rhs: Array) -> Array:
@@ -23,26 +26,52 @@ def _solve(factor: Array, rhs: Array) -> Array:
     return jax.scipy.linalg.cho_solve((factor, True), columns).T.reshape(rhs.shape)
 
 
-def _batched(single: Callable[..., Array]) -> custom_vmap:
-    function = custom_vmap(single)
-
-    def in_turn(*batches: Array) -> Array:
-        return jax.lax.map(lambda member: function(*member), batches)
-
-    @function.def_vmap
-    def rule(size: int, batched: list[bool], *args: Array) -> tuple[Array, bool]:
-        if not batched[0]:  # one factor, for many right-hand sides
-            return function(*args), True
-        batches = [
-            a if is_batched else jnp.broadcast_to(a, (size, *a.shape))
-            for a, is_batched in zip(args, batched, strict=True)
-        ]
-        everywhere_else = jax.vmap(single)
-        return jax.lax.platform_dependent(
-            *batches, cpu=in_turn, default=everywhere_else
-        ), True
-
-    return function
+def _at(array: Array, index: Array, axis: int = 0) -> Array:
+    return lax.dynamic_index_in_dim(array, index, axis, allow_negative_indices=False)
 
 
-factor, solve = _batched(_factor), _batched(_solve)
+def _factor_many(matrices: Array) -> Array:
+    rest = matrices.T
+    place = np.arange(len(rest), dtype=np.int32)
+
+    def eliminate(carry: tuple[Array, Array], j: Array) -> tuple[Any, Array]:
+        # Updating first and reading afterwards lets XLA update in place.
+        rest, column = carry
+        rest = rest - column[:, None] * column
+        column = _at(rest, j)[0]
+        column = jnp.where(place[:, None] >= j, column / lax.sqrt(_at(column, j)), 0)
+        return (rest, column), column
+
+    return lax.scan(eliminate, (rest, jnp.zeros_like(rest[0])), place)[1].T
+
+
+def _solve_many(factors: Array, rhs: Array) -> Array:
+    size, columns = factors.shape[1], factors.T
+    place = np.arange(size, dtype=np.int32)[:, None]
+
+    def substitute(step: Array, x: Array) -> Array:
+        """Down through the factor, then back up through its transpose."""
+        down, j = step < size, lax.min(step, 2 * size - 1 - step)
+        line = lax.select(down, _at(columns, j)[0], _at(columns, j, 1)[:, 0])
+        known = _at(x, j, x.ndim - 2) / _at(line, j)
+        pending = jnp.where((place > j) == down, x - line * known, x)
+        return jnp.where(place == j, known, pending)
+
+    x = lax.fori_loop(0, 2 * size, substitute, jnp.moveaxis(rhs, 0, -1))
+    return jnp.moveaxis(x, -1, 0)
+
+
+_FACTOR = batched_on_cpu(_factor), batched_on_cpu(_factor, _factor_many)
+_SOLVE = batched_on_cpu(_solve), batched_on_cpu(_solve, _solve_many)
+
+
+def factor(matrix: Array) -> Array:
+    """The lower factor. If there is none, its last entry is not positive."""
+    return _FACTOR[len(matrix) <= _TINY](matrix)
+
+
+def solve(factor: Array, rhs: Array) -> Array:
+    """Solve for each vector along the last axis of `rhs`."""
+    return _SOLVE[len(factor) <= _TINY](
+        factor, rhs.astype(jnp.result_type(factor, rhs))
+    )
