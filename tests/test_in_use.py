@@ -16,7 +16,9 @@ from scipy import sparse
 from sklearn.base import clone
 
 import jaxlin as jl
-from jaxlin.runtime import blocks
+from jaxlin.design import Dense, Design
+from jaxlin.runtime import blocks, iterative
+from jaxlin.runtime.lockstep import in_lockstep
 from tests.problems import targets
 
 
@@ -171,3 +173,42 @@ assert not {"optax", "matplotlib", "tqdm"} & set(sys.modules)
         [sys.executable, "-c", script], capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "model",
+    [jl.LinearSVC(), jl.LinearSVC("l1", C=0.1), jl.LinearSVC(loss="hinge", C=0.01)],
+    ids=str,
+)
+def test_classes_share_passes_and_get_their_own_fits(model, form, monkeypatch):
+    monkeypatch.setattr(iterative, "SMALL", 0)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 8)) * (rng.random((600, 8)) < 0.5)
+    y = (X[:, :4] + rng.normal(size=(600, 4))).argmax(axis=1)
+    shapes, dot = [], Design.dot
+    monkeypatch.setattr(Design, "dot", lambda d, w: shapes.append(w.shape) or dot(d, w))
+    together = clone(model).fit(form(X), y)
+    assert (4, 9) in shapes
+    for k in range(4):
+        alone = clone(model).fit(form(X), y == k)
+        np.testing.assert_allclose(together.coef_[k], alone.coef_[0], atol=1e-7)
+
+
+def test_an_error_in_one_lane_ends_the_others():
+    design, ended = Design(Dense(np.eye(2)), False), threading.Semaphore(0)
+
+    def endless(design):
+        try:
+            while True:
+                design.dot(np.ones(2))
+        finally:
+            ended.release()
+
+    def failing(design):
+        design.dot(np.ones(2))
+        raise MemoryError
+
+    with pytest.raises(MemoryError):
+        in_lockstep(design, [endless, failing, endless])
+    assert ended.acquire(timeout=60) and ended.acquire(timeout=60)

@@ -82,6 +82,11 @@ class Design(Frozen):
     def eps(self) -> float:
         return _eps(self.matrix.dtype)
 
+    @property
+    def by_blocks(self) -> Any:
+        """The storage's way to do several products in one pass, if it has one."""
+        return getattr(self.matrix, "by_blocks", None)
+
     def unflatten(self, theta: Array) -> Array:
         return theta.reshape(self.outputs, -1) if self.outputs else theta
 

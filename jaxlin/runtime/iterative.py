@@ -1,16 +1,20 @@
 """Run a solver on concrete data, and escalate to a stronger one where it falls short."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
 from jaxlin import solvers
 from jaxlin.backend import Array
+from jaxlin.design import Design
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.runtime import least_norm
+from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
 from jaxlin.runtime.huber import fit_with_scale
+from jaxlin.runtime.lockstep import in_lockstep
 from jaxlin.runtime.named import name_of, named_solver, solve_by_name
 from jaxlin.runtime.subsample import rough_start
 from jaxlin.runtime.task import Fit, Task
@@ -19,6 +23,8 @@ from jaxlin.solvers.choice import choose
 from jaxlin.solvers.hessian import fits_in_memory
 from jaxlin.solvers.newton_hessians import Memory
 from jaxlin.solvers.problem import Problem
+
+_MOST_LANES = 32
 
 #: Steps after which slow progress is put down to the data's conditioning.
 _PATIENCE: dict[type, int] = {
@@ -32,24 +38,54 @@ _PATIENCE: dict[type, int] = {
 def fit_iteratively(data: Data, tasks: list[Task]) -> Iterator[Fit]:
     """Each task starts from the last one that had the same target."""
     latest: dict[int, Array] = {}
+    for batch in _batches(data, tasks):
+        problems = [data.problem(t.loss, t.regulariser(data), t.target) for t in batch]
+        fits = [
+            functools.partial(_fit, data, latest, task, problem)
+            for task, problem in zip(batch, problems, strict=True)
+        ]
+        design = problems[0].design
+        yield from in_lockstep(design, fits) if len(fits) > 1 else [fits[0](design)]
+
+
+def _batches(data: Data, tasks: list[Task]) -> Iterator[list[Task]]:
+    """Runs of tasks with different targets, such as classes, that can share passes."""
+    n, entries = data.matrix.shape[0], data.matrix.entries
+    # Each lane holds a dozen numbers for each row. Compiled solvers cannot pause.
+    most = min(_MOST_LANES, max(entries // (2**6 if data.streamed else 8), 2**20) // n)
+    if (
+        entries <= SMALL
+        or data.on_device
+        or tasks[0].method in ("lbfgs", "sag", "saga")
+    ):
+        most = 1
+    batch: list[Task] = []
     for task in tasks:
-        problem = data.problem(task.loss, task.regulariser(data), task.target)
-        theta = _start(data, task, problem, latest)
-        scale = None
-        if task.joint_scale:
-            result, scale = fit_with_scale(
-                problem, theta, task.tol, task.max_iter or 200
-            )
-            name = "newton"
-        else:
-            result, name = solve_by_name(task, problem, theta, _solve)
-        unpenalised = problem.penalty.smooth and problem.penalty.lets_escape()
-        if result.converged and unpenalised and _nearly_singular(problem, result):
-            result = result._replace(theta=least_norm.by_factoring(data, result.theta))
-        if result.converged:
-            latest[task.target] = result.theta
-        result = result._replace(theta=problem.canonical(result.theta, data.shift))
-        yield Fit.of(problem.design, data.shift, result, name)._replace(extra=scale)
+        if batch and (len(batch) >= most or task.target in [t.target for t in batch]):
+            yield batch
+            batch = []
+        batch.append(task)
+    yield batch
+
+
+def _fit(
+    data: Data, latest: dict[int, Array], task: Task, problem: Problem, design: Design
+) -> Fit:
+    problem = problem.replace(design=design)
+    theta = _start(data, task, problem, latest)
+    scale = None
+    if task.joint_scale:
+        result, scale = fit_with_scale(problem, theta, task.tol, task.max_iter or 200)
+        name = "newton"
+    else:
+        result, name = solve_by_name(task, problem, theta, _solve)
+    unpenalised = problem.penalty.smooth and problem.penalty.lets_escape()
+    if result.converged and unpenalised and _nearly_singular(problem, result):
+        result = result._replace(theta=least_norm.by_factoring(data, result.theta))
+    if result.converged:
+        latest[task.target] = result.theta
+    result = result._replace(theta=problem.canonical(result.theta, data.shift))
+    return Fit.of(design, data.shift, result, name)._replace(extra=scale)
 
 
 def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -> Array:

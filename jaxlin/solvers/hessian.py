@@ -107,7 +107,7 @@ class Operator(Frozen):
             curvature = jax.tree.map(lambda a: a[..., span], self.curvature)
             return product(self.design.rows(span), curvature), None
 
-        by_blocks = getattr(self.design.matrix, "by_blocks", None)
+        by_blocks = self.design.by_blocks
         if by_blocks is None:
             return product(self.design, self.curvature) + self.damping * v
         return by_blocks(block, v.size // self.design.width)[0] + self.damping * v

@@ -86,7 +86,7 @@ class Problem(Frozen):
             z = move if z is None else advance(z, 1.0, move)
             return move, z, part.evaluate(z)
 
-        by_blocks = getattr(self.design.matrix, "by_blocks", None)
+        by_blocks = self.design.by_blocks
         if by_blocks is None:
             move, z, local = on(self, z)
             return move, Trial(one, z, local)
