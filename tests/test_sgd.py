@@ -169,7 +169,7 @@ def test_streaming_and_short_calls_change_nothing(monkeypatch, tmp_path):
     want = model.fit(X, y).coef_
     monkeypatch.setattr(epochs, "_WORK_PER_CALL", 10_000)
     np.testing.assert_allclose(model.fit(X, y).coef_, want, 1e-9)
-    monkeypatch.setattr(epochs, "_RESIDENT", 0)
+    monkeypatch.setattr(staging, "_COPIED", 0)
     monkeypatch.setattr(epochs, "_CHUNK", 500)
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jaxlin.backend import Array, Frozen, namespace, static
 from jaxlin.design.dense import Dense
 
-_LAUNCHED = (
-    2**22
-)  # entries that an accelerator reads in the time it takes to start a step
-_FEWEST_STEPS = 128  # in an epoch there, so that large batches still get far
+# On a CPU and on an accelerator: the entries that are read in the time it takes to start
+# a step, and the fewest steps to which an epoch is cut to save that time.
+_STARTUP = 2**15, 2**22
+_FEWEST_STEPS = 512, 128
 
 
 def power_of_two(least: float) -> int:
@@ -41,9 +41,28 @@ class DenseRows(Frozen):
 
     def least_batch(self, n_rows: int) -> int:
         """The fewest rows that are worth a step's fixed cost."""
-        if not self.accelerated:
-            return 1
-        return power_of_two(min(_LAUNCHED / len(self.shift), n_rows / _FEWEST_STEPS))
+        worth = _STARTUP[self.accelerated] / len(self.shift)
+        return power_of_two(min(worth, n_rows / _FEWEST_STEPS[self.accelerated]))
+
+
+class BorrowedRows(DenseRows):
+    """Most rows lie end to end in `values`, a run of the caller's own memory.
+
+    Row 1 starts at `lead`. Row 0, and those that the run has no room for, are in `rest`.
+    """
+
+    rest: Array = None
+    lead: Array = None
+
+    def take(self, index: Array, live: Array) -> Dense:
+        p = len(self.shift)
+        held = len(self.values) // p - 1
+        starts = (index - 1).astype(self.lead.dtype) * p + self.lead
+        rows = jax.vmap(lambda start: jax.lax.dynamic_slice(self.values, [start], [p]))
+        others = self.rest.at[jnp.maximum(index - held, 0)].get(mode="clip")
+        inside = (index > 0) & (index <= held)
+        values = jnp.where(inside[:, None], rows(starts), others)
+        return Dense(values.astype(self.shift.dtype) - self.shift)
 
 
 class SparseRows(Frozen):
@@ -71,7 +90,7 @@ class SparseRows(Frozen):
 
     def least_batch(self, n_rows: int) -> int:
         entries = self.per_row * self.values.shape[1]
-        return power_of_two(min(len(self.shift) / (16 * entries), n_rows / 32))
+        return power_of_two(min(2 * len(self.shift) / entries, n_rows / 16))
 
 
 Rows: TypeAlias = DenseRows | SparseRows
@@ -89,14 +108,14 @@ class _SparseBatch(Frozen):
 
         def window(k: Array, total: Array) -> Array:
             place = k * size + jnp.arange(size, dtype=self.ends.dtype)
-            owner = jnp.searchsorted(self.ends, place, "right")
-            owner = jnp.minimum(owner, len(self.ends) - 1)
+            starts = jnp.maximum(self.ends[:-1] - k * size, 0)
+            owner = jnp.zeros_like(place).at[starts].add(1, mode="drop").cumsum()
             tile = place + self.jump[owner]
             values, index = (
                 a.at[tile].get(mode="clip") for a in (rows.values, rows.index)
             )
             values = jnp.where((place < self.ends[-1])[:, None], values, 0)
-            return add(total, owner, values, index)
+            return add(total, *jax.lax.optimization_barrier((owner, values, index)))
 
         return jax.lax.fori_loop(0, -(-self.ends[-1] // size), window, total)
 
@@ -105,7 +124,9 @@ class _SparseBatch(Frozen):
             return jax.vmap(self.dot)(w)
 
         def add(z: Array, owner: Array, values: Array, index: Array) -> Array:
-            return z.at[owner].add((values * w.at[index].get(mode="clip")).sum(axis=1))
+            # Written out by column, this gathers three times as fast as a reduction.
+            pairs = zip(values.T, index.T, strict=True)
+            return z.at[owner].add(sum(v * w.at[i].get(mode="clip") for v, i in pairs))
 
         return self._fold(add, jnp.full(len(self.ends), -w @ self.rows.shift))
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.backend import Array, on_device
-from jaxlin.design.batches import DenseRows, power_of_two
+from jaxlin.design.batches import power_of_two
 from jaxlin.design.shards import EVERYWHERE
 from jaxlin.runtime import staging
 from jaxlin.runtime.progress import Tick
@@ -19,8 +19,8 @@ _EPOCHS_PER_CALL = 64
 _WORK_PER_CALL = 2**26  # roughly, numbers read
 _STEP_OVERHEAD = 2000  # in the same unit
 _ACCELERATED_STEPS = 2**12  # in a call: there, any step takes much the same time
-_RESIDENT = 2**22  # entries: a larger dense matrix is never copied whole
-_CHUNK = 2**19  # entries in a block of rows that is gathered from it
+_CHUNK = 2**19  # entries in a block of rows that the host gathers
+_LONG = 2**20  # entries from which quick code matters more than a quick compilation
 _BUFFERS = 3
 
 
@@ -32,8 +32,7 @@ class Lanes(NamedTuple):
     walker: Walker
 
 
-@staging.compiled
-def _advance(
+def _on_shards(
     table: Table, lanes: Lanes, orders: Array, controls: Array
 ) -> tuple[Walker, Array, Array]:
     """Visit `first:last` of the rows' order up to `passes` times.
@@ -42,6 +41,9 @@ def _advance(
     """
     given = table.layout(), EVERYWHERE, EVERYWHERE, EVERYWHERE
     return table.shards.map(_passes, given, EVERYWHERE)(table, lanes, orders, controls)
+
+
+_advance, _advance_far = staging.compiled(_on_shards), jax.jit(_on_shards)
 
 
 def _passes(
@@ -109,9 +111,10 @@ class Feeder:
             table.capacity * entries // self.n_rows + 8 * size + _STEP_OVERHEAD
         )
         self.streams = False
+        self.advance = _advance_far if entries > _LONG else _advance
         if on_device(rows.values):
             return
-        self.streams = isinstance(rows, DenseRows) and entries > _RESIDENT
+        self.streams = mapped or staging.needs_large_copy(rows)
         if self.streams:
             self.length = table.capacity * max(1, _CHUNK // (size * table.capacity))
         else:
@@ -173,7 +176,7 @@ class Feeder:
             for first in range(0, n, reach):
                 last = min(first + reach, n)
                 controls = np.int32([first, last, stride, passes, closes and last == n])  # type: ignore[arg-type]
-                walker, orders, curve = _advance(self.table, lanes, orders, controls)
+                walker, orders, curve = self.advance(self.table, lanes, orders, controls)
                 lanes = lanes._replace(walker=jax.block_until_ready(walker))
             yield walker, curve
 
@@ -204,7 +207,7 @@ class Feeder:
                 )
                 ends = closes and (k + 1) * height >= n
                 controls = np.int32([0, len(index), stride, 1, ends])  # type: ignore[arg-type]
-                walker, _, curve = _advance(table, lanes, orders, controls)
+                walker, _, curve = self.advance(table, lanes, orders, controls)
                 lanes, readers[k % _BUFFERS] = lanes._replace(walker=walker), curve
             yield walker, curve
 

@@ -103,7 +103,7 @@ def _can_draw_from(matrix: Any) -> bool:
 
 def _layout(problem: Problem) -> Layout:
     rows = staging.rows_of(problem.design.matrix)
-    norms = functools.partial(staging.row_norms, rows)
+    norms = functools.partial(staging.row_norms, problem.design.matrix, rows.shift)
     if on_device(rows.values):  # copies, since the compiled loop writes to its slopes
         return Layout(rows, norms, jnp.copy, problem.design.n_rows)
     length = staging.bucket(problem.design.n_rows)

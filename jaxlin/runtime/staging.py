@@ -16,7 +16,7 @@ from jax.experimental import multihost_utils
 
 from jaxlin.backend import Array, kernel, on_device
 from jaxlin.design import Sparse
-from jaxlin.design.batches import DenseRows, Rows, SparseRows, power_of_two
+from jaxlin.design.batches import BorrowedRows, DenseRows, Rows, SparseRows, power_of_two
 from jaxlin.design.tiles import WIDEST_TILE, cut_rows
 from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.devices import accelerator
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 _OLD_EMITTERS = jaxlib.__version__.startswith("0.10.")
 _ALIGNMENT = 64  # bytes: JAX on a CPU adopts such a buffer without copying it
+_COPIED = 2**22  # entries: a larger dense matrix is read in place, if it can be
 _CACHED = 2**16  # entries
 
 
@@ -92,11 +93,17 @@ def rows_of(matrix: Any) -> Rows:
     return SparseRows(values, index, pointer, shift, max(1, int(typical) // width))
 
 
-def row_norms(rows: Rows, metric: Array) -> Array:
-    """`rows.norms`, without a temporary as large as the data."""
-    if on_device(rows.values):
-        return _norms(rows.values, rows.shift, metric.astype(rows.shift.dtype))
-    if isinstance(rows, SparseRows) or rows.values.size <= SMALL:
+def row_norms(matrix: Any, shift: Array, metric: Array) -> Array:
+    """`Rows.norms` about `shift`, without a temporary as large as the data."""
+    metric = metric.astype(shift.dtype, copy=False)
+    if isinstance(matrix, Sparse):
+        store: Any = matrix.store
+        raw = store._squared.dot(metric) - 2 * store.dot(shift * metric)
+        return np.maximum(raw + shift**2 @ metric, 0)
+    if on_device(matrix.values):
+        return _norms(matrix.values, shift, metric)
+    rows = DenseRows(matrix.values, shift)
+    if rows.values.size <= SMALL:
         return rows.norms(metric)
     norms = np.empty(len(rows.values))
 
@@ -112,9 +119,33 @@ def _norms(values: Array, shift: Array, metric: Array) -> Array:
     return DenseRows(values.astype(shift.dtype), shift).norms(metric)
 
 
+def needs_large_copy(rows: Rows) -> bool:
+    """Whether `resident` would have to copy a large dense matrix."""
+    values = rows.values
+    if not isinstance(rows, DenseRows) or values.size <= _COPIED:
+        return False
+    plain = values.flags.c_contiguous and values.flags.aligned and values.dtype.isnative
+    roomy = min(len(values) // 16, values.shape[1] * values.itemsize // _ALIGNMENT) > 0
+    return not (plain and roomy and values.dtype.char in "fdbBhHiIlL")
+
+
+def _borrowed(rows: DenseRows) -> BorrowedRows:
+    """JAX adopts an aligned run of the rows. Nearby row counts share its length."""
+    values, (n, p) = rows.values, rows.values.shape
+    grain = max(power_of_two(n) // 32, 2)
+    held, flat = (n - 2) // grain * grain, values.reshape(-1)
+    start = -flat.ctypes.data % _ALIGNMENT // flat.itemsize
+    rest = aligned_zeros((grain + 2, p), flat.dtype)
+    rest[0], rest[1 : n - held] = values[0], values[held + 1 :]
+    run = flat[start : start + (held + 1) * p]
+    return BorrowedRows(run, rows.shift, rest=rest, lead=np.int64(p - start))
+
+
 def resident(rows: Rows, length: int) -> Rows:
-    """A copy with room for `length` rows."""
+    """The same rows in JAX's hands, with room for `length` of them."""
     if isinstance(rows, DenseRows):
+        if rows.values.size > _COPIED and not needs_large_copy(rows):
+            return jax.device_put(_borrowed(rows))
         rows = rows.replace(values=padded(rows.values, length, 0, rows.shift.dtype))
     else:
         tiles = power_of_two(max(len(rows.values), 2 * length * rows.per_row))

@@ -20,7 +20,7 @@ from jaxlin.solvers.curvature import draw_rows
 from jaxlin.solvers.epoch import Descent, Track, Walker
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.sgd import SGD, Terrain
-from jaxlin.solvers.table import Table, capacity_for
+from jaxlin.solvers.table import Table, capacity_for, least_batch
 
 _MOST_LANES = 32
 _LANE_ENTRIES = 2**22  # in any one array of all the lanes together
@@ -112,10 +112,10 @@ class Course:
         rows = rows.replace(shift=(rows.shift + drift).astype(dtype))
         norms, mass = None, data.total / self.unit
         if solver.precondition and solver.optimizer is None:
-            norms = staging.row_norms(rows, self.metric[:p]) + int(design.intercept)
+            norms = staging.row_norms(design.matrix, rows.shift, self.metric[:p]) + int(design.intercept)
         notes = _notes(data.shares, self._placed(held), norms, mass)
         self.shares = data.shares if held is None else notes[0] / mass
-        self.capacity, self.least = capacity_for(rows, n), rows.least_batch(n)
+        self.capacity, self.least = capacity_for(rows, n), least_batch(rows, n)
         if solver.batch_size is not None:
             self.capacity = min(int(solver.batch_size), staging.bucket(n))
         shape = design.intercept, None, self.capacity, Shards.of(rows.values)
@@ -273,12 +273,13 @@ class _Lane:
         """A model's objective, optimality and mean squared slope on this data."""
         problem, design = self.problem, self.problem.design
         theta = design.unknowns(coef, np.asarray(intercept), self.course.data.shift)
-        local = problem.evaluate(problem.predict(theta))
+        trial = problem.probe(problem.offset, theta)[1]
+        local = trial.local
         value = local.value + problem.penalty(theta)
         optimality = scaling.optimality(
             problem.penalty,
             theta,
-            design.tdot(local.slope),
+            problem.gradient(trial),
             self.curvature * self.course.census.squares,
             value + design.eps * self.scales[0],
             design.eps,

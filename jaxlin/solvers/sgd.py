@@ -13,7 +13,7 @@ from jaxlin.solvers.base import Solver, State, Step, first_state, resolution
 from jaxlin.solvers.epoch import Descent, Pace, Track, Walker
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.regulariser import UserRegulariser
-from jaxlin.solvers.table import Table, capacity_for, usual_batch
+from jaxlin.solvers.table import Table, capacity_for, least_batch, usual_batch
 
 SCHEDULES = "constant", "optimal", "invscaling", "adaptive"
 _USUAL_ETA = 0.01  # the scaling makes this step stable on any data
@@ -163,7 +163,7 @@ class SGD(Solver):
         rows = traced_rows(design.matrix)
         capacity = self.batch_size or capacity_for(rows, n)
         alpha = (penalty.l2 if penalty.l1 is None else penalty.l2 + penalty.l1).max()
-        pace, stride = self.plan(terrain, alpha, capacity, rows.least_batch(n))
+        pace, stride = self.plan(terrain, alpha, capacity, least_batch(rows, n))
         packed = jnp.array(pace._replace(tol=self.tol**2), dtype)
         norms = rows.norms(metric[: design.matrix.shape[1]]) + design.intercept
         notes = jnp.stack([n * problem.weight, 0 * norms, norms])
@@ -200,5 +200,5 @@ class SGD(Solver):
             done = optimality <= jnp.maximum(self.tol, resolution(design.eps) / 10)
             return State(theta, optimality, done, (walker, order))
 
-        walker = self.walker(penalty, theta, metric, rows.least_batch(n))
+        walker = self.walker(penalty, theta, metric, least_batch(rows, n))
         return step, first_state(theta, (walker, order))

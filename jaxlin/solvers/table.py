@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 
 from jaxlin.backend import Array, Frozen, static
@@ -40,15 +41,18 @@ class Table(Frozen):
 
         A device gets only its own among them, so its sums need `shards.total`.
         """
-        places = jnp.arange(self.capacity, dtype="int32")
-        index, live = order.at[start + places].get(mode="clip"), places < count
+        size = min(self.capacity, len(order))
+        first = jnp.minimum(start, len(order) - size)
+        places = jnp.arange(size, dtype="int32") + (first - start)
+        index = jax.lax.dynamic_slice(order, [first], [size])
+        live = (places >= 0) & (places < count)
         index, live = self.shards.own(index, live, self.y.shape[-1])
 
         def pick(array: Array) -> Array:
             if array is None:
                 return None
-            first = ... if self.target is None or array.ndim == 1 else self.target
-            return array.at[first, index].get(mode="clip")
+            lane = ... if self.target is None or array.ndim == 1 else self.target
+            return array.at[lane, index].get(mode="clip")
 
         design = Design(self.rows.take(index, live), self.intercept, self.outputs)  # type: ignore[arg-type]
         notes = jnp.where(live, jnp.take(self.notes, index, -1, mode="clip"), 0)
@@ -66,6 +70,12 @@ def usual_batch(n_rows: int) -> int:
     return 16 if n_rows <= 2**12 else 32 if n_rows <= 2**15 else 128
 
 
+def least_batch(rows: Rows, n_rows: int) -> int:
+    """The rows that a step's fixed cost calls for, if more than usual; otherwise one."""
+    least = rows.least_batch(n_rows)
+    return least if least > usual_batch(n_rows) else 1
+
+
 def capacity_for(rows: Rows, n_rows: int) -> int:
     """The default batch. It depends on shapes alone, so values never cause a compilation."""
-    return max(usual_batch(n_rows), rows.least_batch(n_rows))
+    return max(usual_batch(n_rows), least_batch(rows, n_rows))
