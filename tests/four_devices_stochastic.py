@@ -68,6 +68,14 @@ def test_sgd_in_chunks_from_devices_and_host():
     assert_same(found, expected)
 
 
+def test_sgd_on_data_that_is_centred_by_a_sample():
+    wide = np.random.default_rng(1).normal(3, size=(N, 150))
+    model = jl.SGDRegressor(**SHORT)
+    with only_sums_cross(limit=200**2):
+        found = clone(model).fit(*jl.shard_rows(wide, Y, mesh=AUTO))
+    assert_same(found, model.fit(wide, Y))
+
+
 def test_sgd_sweep():
     rows, model = jl.shard_rows(X, Y, mesh=AUTO), jl.SGDRegressor(**SHORT)
     with only_sums_cross():

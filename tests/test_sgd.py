@@ -171,9 +171,21 @@ def test_streaming_and_short_calls_change_nothing(monkeypatch, tmp_path):
     np.testing.assert_allclose(model.fit(X, y).coef_, want, 1e-9)
     monkeypatch.setattr(staging, "_COPIED", 0)
     monkeypatch.setattr(epochs, "_CHUNK", 500)
-    np.save(tmp_path / "X.npy", X)
+    np.save(tmp_path / "X.npy", np.asfortranarray(X))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     np.testing.assert_allclose(model.fit(mapped, y).coef_, want, 1e-9)
+
+
+def test_rows_read_in_place_are_those_of_a_copy(monkeypatch):
+    rng = np.random.default_rng(0)
+    memory, y = rng.normal(size=4000), rng.normal(size=400)
+    for start, n in enumerate([386, 387, 388, 393, 397, 398, 399, 400]):
+        X = memory[start : start + 5 * n].reshape(n, 5)  # at every alignment
+        model = jl.SGDRegressor(max_iter=2, tol=None, random_state=0)
+        want = model.fit(X, y[:n]).coef_
+        with monkeypatch.context() as patch:
+            patch.setattr(staging, "_COPIED", 0)
+            np.testing.assert_allclose(model.fit(X, y[:n]).coef_, want, 1e-9)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ class DenseRows(Frozen):
         centred *= centred
         if namespace(centred) is jnp:  # XLA would write the squares out for a product
             return (centred * metric).sum(axis=1)
-        return centred @ metric
+        return centred.dot(metric)
 
     def least_batch(self, n_rows: int) -> int:
         """The fewest rows that are worth a step's fixed cost."""
@@ -48,20 +48,23 @@ class DenseRows(Frozen):
 class BorrowedRows(DenseRows):
     """Most rows lie end to end in `values`, a run of the caller's own memory.
 
-    Row 1 starts at `lead`. Row 0, and those that the run has no room for, are in `rest`.
+    The run lacks the first `skipped` entries. It serves the rows from `first` on, as far
+    as it has room; the others are in `rest`.
     """
 
     rest: Array = None
-    lead: Array = None
+    skipped: Array = None
+    first: int = static(default=1)
 
     def take(self, index: Array, live: Array) -> Dense:
         p = len(self.shift)
-        held = len(self.values) // p - 1
-        starts = (index - 1).astype(self.lead.dtype) * p + self.lead
+        end = len(self.values) // p
+        starts = index.astype(self.skipped.dtype) * p - self.skipped
         rows = jax.vmap(lambda start: jax.lax.dynamic_slice(self.values, [start], [p]))
-        others = self.rest.at[jnp.maximum(index - held, 0)].get(mode="clip")
-        inside = (index > 0) & (index <= held)
-        values = jnp.where(inside[:, None], rows(starts), others)
+        early, late = index < self.first, index >= end
+        place = early * index + late * (index - end + self.first)
+        others = self.rest.at[place].get(mode="clip")
+        values = jnp.where((early | late)[:, None], others, rows(starts))
         return Dense(values.astype(self.shift.dtype) - self.shift)
 
 
@@ -77,7 +80,8 @@ class SparseRows(Frozen):
     def take(self, index: Array, live: Array) -> "_SparseBatch":
         first, last = self.pointer[index], self.pointer[index + 1]
         ends = jnp.cumsum(live * (last - first))
-        return _SparseBatch(self, ends, last - ends)
+        batch = _SparseBatch(self, ends, last - ends)
+        return batch.replace(first=jax.lax.optimization_barrier(batch.window(0)))
 
     def norms(self, metric: Array) -> Array:
         xp = namespace(self.values, metric)
@@ -90,7 +94,11 @@ class SparseRows(Frozen):
 
     def least_batch(self, n_rows: int) -> int:
         entries = self.per_row * self.values.shape[1]
-        return power_of_two(min(2 * len(self.shift) / entries, n_rows / 16))
+        started = min(_STARTUP[0] / entries, n_rows / _FEWEST_STEPS[1])
+        # Every step also touches all the coefficients.
+        return power_of_two(
+            max(started, min(2 * len(self.shift) / entries, n_rows / 12))
+        )
 
 
 Rows: TypeAlias = DenseRows | SparseRows
@@ -102,22 +110,26 @@ class _SparseBatch(Frozen):
     rows: SparseRows
     ends: Array  # the batch's running count of tiles
     jump: Array  # from a tile's place in the batch to its place in `rows`
+    first: Any = None  # window: most batches need no other, and both products read it
+
+    def window(self, k: Array) -> tuple[Array, Array, Array]:
+        """Each tile's row in the batch, its values and their columns."""
+        rows, size = self.rows, len(self.ends) * self.rows.per_row
+        place = k * size + jnp.arange(size, dtype=self.ends.dtype)
+        starts = jnp.maximum(self.ends[:-1] - k * size, 0)
+        owner = jnp.zeros_like(place).at[starts].add(1, mode="drop").cumsum()
+        tile = place + self.jump[owner]
+        values, index = (a.at[tile].get(mode="clip") for a in (rows.values, rows.index))
+        return owner, jnp.where((place < self.ends[-1])[:, None], values, 0), index
 
     def _fold(self, add: Callable[..., Array], total: Array) -> Array:
-        rows, size = self.rows, len(self.ends) * self.rows.per_row
-
-        def window(k: Array, total: Array) -> Array:
-            place = k * size + jnp.arange(size, dtype=self.ends.dtype)
-            starts = jnp.maximum(self.ends[:-1] - k * size, 0)
-            owner = jnp.zeros_like(place).at[starts].add(1, mode="drop").cumsum()
-            tile = place + self.jump[owner]
-            values, index = (
-                a.at[tile].get(mode="clip") for a in (rows.values, rows.index)
-            )
-            values = jnp.where((place < self.ends[-1])[:, None], values, 0)
-            return add(total, *jax.lax.optimization_barrier((owner, values, index)))
-
-        return jax.lax.fori_loop(0, -(-self.ends[-1] // size), window, total)
+        count = -(-self.ends[-1] // len(self.first[0]))
+        return jax.lax.fori_loop(
+            1,
+            count,
+            lambda k, total: add(total, *self.window(k)),
+            add(total, *self.first),
+        )
 
     def dot(self, w: Array) -> Array:
         if w.ndim > 1:
@@ -128,7 +140,7 @@ class _SparseBatch(Frozen):
             pairs = zip(values.T, index.T, strict=True)
             return z.at[owner].add(sum(v * w.at[i].get(mode="clip") for v, i in pairs))
 
-        return self._fold(add, jnp.full(len(self.ends), -w @ self.rows.shift))
+        return self._fold(add, jnp.full(len(self.ends), -(w @ self.rows.shift)))
 
     def tdot(self, r: Array) -> Array:
         if r.ndim > 1:

@@ -30,7 +30,7 @@ from jaxlin.runtime.data import Data
 from jaxlin.runtime.devices import adopt, is_device_array, to_host
 from jaxlin.runtime.fit import fitting
 from jaxlin.runtime.progress import Tick, progress
-from jaxlin.runtime.stochastic import Census, Course, Run
+from jaxlin.runtime.stochastic import Census, Course, Run, for_steps
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.sgd import SCHEDULES, SGD
 
@@ -118,7 +118,7 @@ class StochasticModel(Penalised):
     def _running(self, training: Training) -> Iterator[tuple[Data, int]]:
         """The data in the steps' coordinates and the seed, under the runs' settings."""
         with fitting(training.data), staging.beside(training.X):
-            data = training.data.replace(centre=bool(self.precondition))
+            data = for_steps(training.data, bool(self.precondition))
             yield data, staging.common_seed(draw_seed(self.random_state), training.X)
 
     def _solver(self, seed: int) -> SGD:

@@ -18,9 +18,11 @@ from jaxlin.solvers.table import Table
 _EPOCHS_PER_CALL = 64
 _WORK_PER_CALL = 2**26  # roughly, numbers read
 _STEP_OVERHEAD = 2000  # in the same unit
+_LONG_STEP = (
+    2**15
+)  # in the same unit: it pays for threads, and for a slower compilation
 _ACCELERATED_STEPS = 2**12  # in a call: there, any step takes much the same time
 _CHUNK = 2**19  # entries in a block of rows that the host gathers
-_LONG = 2**20  # entries from which quick code matters more than a quick compilation
 _BUFFERS = 3
 
 
@@ -43,7 +45,7 @@ def _on_shards(
     return table.shards.map(_passes, given, EVERYWHERE)(table, lanes, orders, controls)
 
 
-_advance, _advance_far = staging.compiled(_on_shards), jax.jit(_on_shards)
+_advance, _advance_long = staging.compiled(_on_shards), jax.jit(_on_shards)
 
 
 def _passes(
@@ -111,7 +113,9 @@ class Feeder:
             table.capacity * entries // self.n_rows + 8 * size + _STEP_OVERHEAD
         )
         self.streams = False
-        self.advance = _advance_far if entries > _LONG else _advance
+        self.accelerated = staging.is_accelerated(rows.values)
+        long = self.step_cost > _LONG_STEP or self.accelerated
+        self.advance = _advance_long if long else _advance
         if on_device(rows.values):
             return
         self.streams = mapped or staging.needs_large_copy(rows)
@@ -148,7 +152,7 @@ class Feeder:
         rng = None if self.seed is None else np.random.default_rng(self.seed)
         curves, epochs = [], 0
         steps = max(1, _WORK_PER_CALL // (len(lanes.target) * self.step_cost))
-        if staging.is_accelerated(self.table.rows.values):
+        if self.accelerated:
             steps = _ACCELERATED_STEPS
         rounds = self._streamed if self.streams else self._resident
         for walker, curve in rounds(lanes, rng, stride, steps * stride, closes):
@@ -176,7 +180,9 @@ class Feeder:
             for first in range(0, n, reach):
                 last = min(first + reach, n)
                 controls = np.int32([first, last, stride, passes, closes and last == n])  # type: ignore[arg-type]
-                walker, orders, curve = self.advance(self.table, lanes, orders, controls)
+                walker, orders, curve = self.advance(
+                    self.table, lanes, orders, controls
+                )
                 lanes = lanes._replace(walker=jax.block_until_ready(walker))
             yield walker, curve
 

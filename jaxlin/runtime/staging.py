@@ -16,7 +16,13 @@ from jax.experimental import multihost_utils
 
 from jaxlin.backend import Array, kernel, on_device
 from jaxlin.design import Sparse
-from jaxlin.design.batches import BorrowedRows, DenseRows, Rows, SparseRows, power_of_two
+from jaxlin.design.batches import (
+    BorrowedRows,
+    DenseRows,
+    Rows,
+    SparseRows,
+    power_of_two,
+)
 from jaxlin.design.tiles import WIDEST_TILE, cut_rows
 from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.devices import accelerator
@@ -31,10 +37,12 @@ _CACHED = 2**16  # entries
 
 
 def compiled(function: Callable[..., T]) -> Callable[..., T]:
-    """`jit`, for a kernel of many tiny operations whose compilation is most of its cost."""
-    # JAX 0.10 still has XLA's older CPU code generator, which is twice as quick.
-    quick = {"xla_cpu_use_fusion_emitters": False}
-    return jax.jit(function, compiler_options=quick if _OLD_EMITTERS else None)
+    """`jit`, for a CPU kernel of many tiny operations."""
+    # XLA shares any gather from a large array among threads, however little it reads.
+    options: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    if _OLD_EMITTERS:  # JAX 0.10 still has a code generator that compiles twice as fast
+        options["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(function, compiler_options=options)
 
 
 def beside(values: Any) -> contextlib.AbstractContextManager[Any]:
@@ -125,26 +133,27 @@ def needs_large_copy(rows: Rows) -> bool:
     if not isinstance(rows, DenseRows) or values.size <= _COPIED:
         return False
     plain = values.flags.c_contiguous and values.flags.aligned and values.dtype.isnative
-    roomy = min(len(values) // 16, values.shape[1] * values.itemsize // _ALIGNMENT) > 0
-    return not (plain and roomy and values.dtype.char in "fdbBhHiIlL")
+    return not (plain and values.dtype.char in "fdbBhHiIlL")
 
 
 def _borrowed(rows: DenseRows) -> BorrowedRows:
     """JAX adopts an aligned run of the rows. Nearby row counts share its length."""
     values, (n, p) = rows.values, rows.values.shape
-    grain = max(power_of_two(n) // 32, 2)
-    held, flat = (n - 2) // grain * grain, values.reshape(-1)
-    start = -flat.ctypes.data % _ALIGNMENT // flat.itemsize
-    rest = aligned_zeros((grain + 2, p), flat.dtype)
-    rest[0], rest[1 : n - held] = values[0], values[held + 1 :]
-    run = flat[start : start + (held + 1) * p]
-    return BorrowedRows(run, rows.shift, rest=rest, lead=np.int64(p - start))
+    flat, first = values.reshape(-1), -(-_ALIGNMENT // (p * values.itemsize))
+    skipped = -flat.ctypes.data % _ALIGNMENT // flat.itemsize
+    grain = max(power_of_two(n) // 32, 1)
+    end = (n - first) // grain * grain
+    rest = aligned_zeros((grain + 2 * first, p), flat.dtype)
+    rest[:first], rest[first : first + n - end] = values[:first], values[end:]
+    run = flat[skipped : skipped + end * p]
+    return BorrowedRows(run, rows.shift, False, rest, np.int64(skipped), first)
 
 
 def resident(rows: Rows, length: int) -> Rows:
     """The same rows in JAX's hands, with room for `length` of them."""
     if isinstance(rows, DenseRows):
-        if rows.values.size > _COPIED and not needs_large_copy(rows):
+        large = rows.values.size > _COPIED and len(rows.values) > 2
+        if large and not needs_large_copy(rows):
             return jax.device_put(_borrowed(rows))
         rows = rows.replace(values=padded(rows.values, length, 0, rows.shift.dtype))
     else:

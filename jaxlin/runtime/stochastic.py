@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jaxlin.backend import Array, fetch, kernel, namespace
-from jaxlin.design import Sparse
+from jaxlin.design import Resident, Sparse
 from jaxlin.design.shards import Shards
 from jaxlin.runtime import staging
+from jaxlin.runtime.blocks import Blocks
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.devices import like_rows, to_host
 from jaxlin.runtime.epochs import Feeder, Lanes
@@ -65,14 +66,32 @@ class Census(NamedTuple):
         )
 
 
+def for_steps(data: Data, centre: bool) -> Data:
+    """The same data, about its exact means or else not centred at all.
+
+    Large storage centres itself on a sample, which depends on how the rows are split.
+    """
+    data = data.replace(centre=centre)
+    if centre and data.intercept and isinstance(data.matrix, Blocks | Resident):
+        matrix: Any = data.design.matrix
+        squares = data.squares()[:-1]
+        shift = matrix.shift + (squares > 0) * matrix.tdot(data.shares)
+        exact = matrix.replace(shift=shift.astype(matrix.dtype))
+        gap = exact.shift - matrix.shift
+        squares = np.maximum(squares - gap**2, data.design.eps * squares)
+        data.known["squares"] = np.append(squares, data.squares()[-1])
+        data.centred = data.design.replace(matrix=exact), exact.shift.astype(float)
+    return data
+
+
 @kernel
-def _notes(shares: Array, held: Array, norms: Array, n_rows: int) -> Array:
+def _notes(shares: Array, held: Array, norms: Array, mass: float) -> Array:
     """Each row's weights for training and for validation, and its squared length."""
     parts = [shares, 0 * shares] if held is None else [shares * ~held, shares * held]
     if held is not None:
         parts = [part / part.sum() for part in parts]
     norms = parts[1] if norms is None else norms
-    columns = [n_rows * parts[0], n_rows * parts[1], norms]
+    columns = [mass * parts[0], mass * parts[1], norms]
     return namespace(shares).stack(columns, dtype=shares.dtype)
 
 
@@ -93,7 +112,7 @@ class Course:
     ) -> None:
         self.data, self.chunked, self.validates = data, chunked, held is not None
         design, (n, p), dtype = data.design, data.matrix.shape, data.matrix.dtype
-        n = n if data.real is None else int(data.real.sum())
+        self.n_rows = n = n if data.real is None else int(data.real.sum())
         target = fetch(data.y @ data.shares)
         census = Census(n, data.total, data.shift, data.squares(), target)
         self.census = census = census if before is None else before.merged(census)
@@ -112,7 +131,8 @@ class Course:
         rows = rows.replace(shift=(rows.shift + drift).astype(dtype))
         norms, mass = None, data.total / self.unit
         if solver.precondition and solver.optimizer is None:
-            norms = staging.row_norms(design.matrix, rows.shift, self.metric[:p]) + int(design.intercept)
+            norms = staging.row_norms(design.matrix, rows.shift, self.metric[:p])
+            norms = norms + int(design.intercept)
         notes = _notes(data.shares, self._placed(held), norms, mass)
         self.shares = data.shares if held is None else notes[0] / mass
         self.capacity, self.least = capacity_for(rows, n), least_batch(rows, n)
@@ -122,7 +142,6 @@ class Course:
         table = Table(rows, data.y, data.offset, notes, *shape)
         seed = solver.seed if solver.shuffle else None
         self.feeder = Feeder(table, data.matrix.entries, seed, data.streamed, data.real)
-        self.n_rows = n
 
     def _placed(self, values: Array) -> Array:
         """A host array with an entry for each row, where the rows are."""
@@ -132,7 +151,7 @@ class Course:
     def _top_eigenvalue(self) -> Array:
         data, design, weight = self.data, self.data.design, self.data.shares
         count = max(64, _SAMPLE // design.width)
-        if design.n_rows > 2 * count and not isinstance(design.matrix, Sparse):
+        if self.n_rows > 2 * count and not isinstance(design.matrix, Sparse):
             index = draw_rows(to_host(data.even_shares), design.n_rows, count)
             if data.on_device:  # weights pick the sample, so that no row has to move
                 weight = self._placed(np.bincount(index, None, design.n_rows) / count)
@@ -143,7 +162,7 @@ class Course:
     def fit(self, runs: list[Run], tick: Tick) -> Iterator[tuple[int, Fit]]:
         """Each run's place in the list, and its fit. `tick` counts epochs."""
         width = max(self.data.design.width, self.capacity)
-        most = int(np.clip(_LANE_ENTRIES // width, 1, _MOST_LANES))
+        most = max(1, min(_LANE_ENTRIES // width, _MOST_LANES))
         size = -(-len(runs) // -(-len(runs) // most))
         waiting: dict[int, list[tuple[int, _Lane]]] = {}
         for i, run in enumerate(runs):

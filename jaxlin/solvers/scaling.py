@@ -3,13 +3,14 @@
 import numpy as np
 
 from jaxlin.backend import Array, fetch, inner, kernel, loop, namespace
-from jaxlin.design import Design
+from jaxlin.design import Design, Sparse
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.problem import Local, Problem
 from jaxlin.solvers.quadratic import violation_size
 from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
 
 _POWER_STEPS = 6
+_NARROW = 128  # unknowns
 
 
 def inverse_scales(squares: Array) -> Array:
@@ -25,12 +26,16 @@ def fit_to(penalty: Regulariser, steps: Array) -> Array:
 def top_eigenvalue(design: Design, weight: Array, metric: Array) -> Array:
     """Roughly the largest eigenvalue of the scaled Gram matrix, for a single output."""
     xp, design = namespace(metric), design.replace(outputs=None)
-    root = xp.sqrt(metric)
+    root, gram = xp.sqrt(metric), None
+    if xp is np and len(metric) <= _NARROW and not isinstance(design.matrix, Sparse):
+        gram = design.gram(weight)  # one pass instead of twelve
 
     def multiply(state: tuple[Array, ...]) -> tuple[Array, ...]:
         v, size, count = state
-        v = root * design.tdot(weight * design.dot(root * ratio(v, size)))
-        return v.astype(metric.dtype), xp.sqrt(v @ v).astype(metric.dtype), count + 1
+        v = root * v / (size + (size == 0))
+        v = design.tdot(weight * design.dot(v)) if gram is None else gram @ v
+        v = (root * v).astype(metric.dtype)
+        return v, xp.sqrt(v @ v), count + 1
 
     v = 0.5 + xp.cos(xp.arange(len(metric), dtype=metric.dtype) * 2.4)
     return loop(xp, lambda s: s[2] < _POWER_STEPS, multiply, (v, xp.sqrt(v @ v), 0))[1]
