@@ -9,7 +9,7 @@ from jaxlin import solvers
 from jaxlin.backend import Array
 from jaxlin.design import Design
 from jaxlin.losses import PiecewiseLinear
-from jaxlin.runtime import least_norm
+from jaxlin.runtime import least_norm, near_kinks
 from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
@@ -20,7 +20,7 @@ from jaxlin.runtime.subsample import rough_start
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.choice import choose
-from jaxlin.solvers.hessian import fits_in_memory
+from jaxlin.solvers.hessian import cheaper_form, fits_in_memory
 from jaxlin.solvers.newton_hessians import Memory
 from jaxlin.solvers.problem import Problem
 
@@ -114,8 +114,13 @@ def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
     budget = task.max_iter or solver.max_iter
     can_refine = fits_in_memory(2 * problem.design.size)
     patience = _PATIENCE.get(type(solver), budget) if can_refine else budget
+    if isinstance(problem.loss, PiecewiseLinear) and cheaper_form(problem.design) != "matrix":
+        patience *= 3  # its steps are shorter by design
     solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
-    result = run(solver, problem, theta)
+    if isinstance(solver, solvers.AugmentedLagrangian) and near_kinks.applies(problem):
+        result = near_kinks.solve(solver, problem, theta)
+    else:
+        result = run(solver, problem, theta)
     if can_refine and result.n_iter < budget and _needs_refining(problem, result):
         kinked = isinstance(problem.loss, PiecewiseLinear)
         kind = solvers.AugmentedLagrangian if kinked else solvers.Newton

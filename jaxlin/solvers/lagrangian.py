@@ -49,7 +49,7 @@ class Multipliers(NamedTuple):
 def stack_kinks(y: Array, loss: PiecewiseLinear) -> tuple[Array, ...]:
     xp = namespace(y)
     return tuple(
-        xp.stack([xp.broadcast_to(xp.asarray(a, y.dtype), y.shape) for a in part])
+        xp.stack([xp.broadcast_to(xp.asarray(a, y.dtype), y.shape[-1:]) for a in part])
         for part in zip(*loss.kinks(y), strict=True)
     )
 
@@ -92,7 +92,11 @@ class AugmentedLagrangian(Solver):
         xp, eps = namespace(theta), problem.design.eps
         kinks = stack_kinks(problem.y, problem.loss)
         newton = NewtonSteps(problem, self.form)
-        aim = self.tol * (1.0 if newton.form == "operator" else 1e-2)
+        # Narrow kinks are cheap with a factorisation. Conjugate gradients slow down on
+        # them, so there the width holds for as long as progress is brisk.
+        direct = newton.form != "operator"
+        aim, narrowing, brisk = (1e-2, 0.2, 0.0) if direct else (1.0, 0.5, 0.6)
+        aim = aim * self.tol
         loss = problem.evaluate(problem.predict(theta)).value.astype(theta.dtype)
         floor, limit = eps**0.5 * loss, resolution(eps)
 
@@ -111,10 +115,11 @@ class AugmentedLagrangian(Solver):
             value = loss + problem.penalty(inner.theta) + floor
             optimality = xp.sqrt(ratio(gap, value)) + inner.optimality
             # Narrower kinks converge faster, until rounding in z swamps the slopes.
-            narrower = xp.maximum(0.2 * width, xp.minimum(width, eps**0.6 * size))
+            narrower = xp.maximum(narrowing * width, xp.minimum(width, eps**0.6 * size))
             enough = pick(narrower == width, xp.maximum(self.tol, limit), limit)
             stuck = (optimality <= enough) & (optimality > 0.7 * state.optimality)
-            width = pick(inner.converged, narrower, width)
+            slow = optimality >= brisk * xp.minimum(state.optimality, 1)
+            width = pick(inner.converged & slow, narrower, width)
             done = ((optimality <= aim) | stuck) & (tol <= self.tol)
             return State(
                 inner.theta, optimality, done, Multipliers(slope, on_kink, width)
