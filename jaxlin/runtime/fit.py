@@ -13,6 +13,7 @@ from jaxlin.runtime.data import Data
 from jaxlin.runtime.devices import full_precision
 from jaxlin.runtime.iterative import fit_iteratively
 from jaxlin.runtime.lasso import fit_lassos
+from jaxlin.runtime.mixed import fit_mixed
 from jaxlin.runtime.progress import Tick
 from jaxlin.runtime.ridge import fit_ridges
 from jaxlin.runtime.task import Fit, Task
@@ -45,23 +46,34 @@ def fit_all(
 ) -> list[Fit]:
     """One `Fit` for each task, in order. `tick` is called for every `per_tick` fits."""
     with fitting(data):
-        reduced = _in_row_space(data, tasks, tick, per_tick)
-        if reduced is not None:
-            return reduced
-        groups: dict[tuple[object, ...], list[int]] = {}
-        for i, task in enumerate(tasks):
-            groups.setdefault(_route(data, task), []).append(i)
-        fits: dict[int, Fit] = {}
-        for (route, *_), members in groups.items():
-            if len(members) > 1:  # from strong penalties to weak, for the warm starts
-                members.sort(key=lambda i: -tasks[i].terms.strength())
-            for place, fit in _run(data, [tasks[i] for i in members], route):
-                if not fit.converged:
-                    data.squares()  # names the cause, if the values are at fault
-                fits[members[place]] = fit
-                if len(fits) % per_tick == 0:
-                    tick()
-        return [fits[i] for i in range(len(tasks))]
+        fits = fit_mixed(data, tasks)
+        if fits is None:
+            return _fit_by_route(data, tasks, tick, per_tick)
+        for _ in range(len(fits) // per_tick):
+            tick()
+        return fits
+
+
+def _fit_by_route(
+    data: Data, tasks: list[Task], tick: Tick, per_tick: int
+) -> list[Fit]:
+    reduced = _in_row_space(data, tasks, tick, per_tick)
+    if reduced is not None:
+        return reduced
+    groups: dict[tuple[object, ...], list[int]] = {}
+    for i, task in enumerate(tasks):
+        groups.setdefault(_route(data, task), []).append(i)
+    fits: dict[int, Fit] = {}
+    for (route, *_), members in groups.items():
+        if len(members) > 1:  # from strong penalties to weak, for the warm starts
+            members.sort(key=lambda i: -tasks[i].terms.strength())
+        for place, fit in _run(data, [tasks[i] for i in members], route):
+            if not fit.converged:
+                data.squares()  # names the cause, if the values are at fault
+            fits[members[place]] = fit
+            if len(fits) % per_tick == 0:
+                tick()
+    return [fits[i] for i in range(len(tasks))]
 
 
 def uses_moments(data: Data, task: Task) -> bool:
@@ -136,7 +148,7 @@ def _in_row_space(
         task._replace(terms=task.terms._replace(l2=np.max(task.terms.l2)), start=None)
         for task in tasks
     ]
-    return space.expand(fit_all(space.reduce(data), reduced, tick, per_tick))
+    return space.expand(_fit_by_route(space.reduce(data), reduced, tick, per_tick))
 
 
 def shared_pattern(all_terms: list[Terms]) -> Array | None:

@@ -15,7 +15,7 @@ from jaxlin.runtime.blocks import host_matrix
 from jaxlin.runtime.data import Data, dense_rows
 from jaxlin.runtime.factor import checked_cholesky
 from jaxlin.runtime.task import Fit
-from jaxlin.runtime.threads import add_up
+from jaxlin.runtime.tiled_gram import tiled_gram
 from jaxlin.solvers.pseudoinverse import row_basis
 
 
@@ -87,10 +87,10 @@ def _kernel(matrix: Any, scale: Array) -> Array:
         half = rows @ (shift * scale) - (shift**2 @ scale**2) / 2
         return (rows @ rows.T).toarray() - half - half[:, None]
 
-    def term(span: slice) -> Array:
-        block = matrix.values[:, span] - shift[span]
-        if (scale[span] != 1).any():
-            block *= scale[span]
-        return block @ block.T
+    def read(columns: slice, rows: slice) -> Array:
+        block = matrix.values[rows, columns] - shift[columns]
+        if (scale[columns] != 1).any():
+            block *= scale[columns]
+        return block.T
 
-    return add_up(term, p, max(1000, min(n, -(-p // 2))))
+    return tiled_gram(read, (p, n), float)
