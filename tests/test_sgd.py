@@ -169,7 +169,7 @@ def test_streaming_and_short_calls_change_nothing(monkeypatch, tmp_path):
     want = model.fit(X, y).coef_
     monkeypatch.setattr(epochs, "_WORK_PER_CALL", 10_000)
     np.testing.assert_allclose(model.fit(X, y).coef_, want, 1e-9)
-    monkeypatch.setattr(staging, "_COPIED", 0)
+    monkeypatch.setattr(staging, "_HUGE", 0)
     monkeypatch.setattr(epochs, "_CHUNK", 500)
     np.save(tmp_path / "X.npy", np.asfortranarray(X))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
@@ -185,7 +185,8 @@ def test_rows_read_in_place_are_those_of_a_copy(monkeypatch):
         want = model.fit(X, y[:n]).coef_
         with monkeypatch.context() as patch:
             patch.setattr(staging, "_COPIED", 0)
-            np.testing.assert_allclose(model.fit(X, y[:n]).coef_, want, 1e-9)
+            for A in X, np.asfortranarray(X):
+                np.testing.assert_allclose(model.fit(A, y[:n]).coef_, want, 1e-9)
 
 
 @pytest.mark.parametrize(

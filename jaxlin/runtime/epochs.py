@@ -118,7 +118,7 @@ class Feeder:
         self.advance = _advance_long if long else _advance
         if on_device(rows.values):
             return
-        self.streams = mapped or staging.needs_large_copy(rows)
+        self.streams = mapped or staging.needs_huge_copy(rows)
         if self.streams:
             self.length = table.capacity * max(1, _CHUNK // (size * table.capacity))
         else:

@@ -1,7 +1,7 @@
 """Rows made ready for a compiled loop, which runs where they live.
 
-Those on a device are read in place. The host's are padded to size buckets, and copied at
-most once.
+Those on a device are read in place. So are the host's if they are many, and in C order;
+otherwise they are copied once. Nearby row counts share their shapes, and so a kernel.
 """
 
 import contextlib
@@ -33,6 +33,7 @@ T = TypeVar("T")
 _OLD_EMITTERS = jaxlib.__version__.startswith("0.10.")
 _ALIGNMENT = 64  # bytes: JAX on a CPU adopts such a buffer without copying it
 _COPIED = 2**22  # entries: a larger dense matrix is read in place, if it can be
+_HUGE = 2**27  # entries
 _CACHED = 2**16  # entries
 
 
@@ -127,18 +128,30 @@ def _norms(values: Array, shift: Array, metric: Array) -> Array:
     return DenseRows(values.astype(shift.dtype), shift).norms(metric)
 
 
-def needs_large_copy(rows: Rows) -> bool:
-    """Whether `resident` would have to copy a large dense matrix."""
-    values = rows.values
-    if not isinstance(rows, DenseRows) or values.size <= _COPIED:
-        return False
-    plain = values.flags.c_contiguous and values.flags.aligned and values.dtype.isnative
-    return not (plain and values.dtype.char in "fdbBhHiIlL")
+def _is_plain(values: Array) -> bool:
+    """Whether JAX can read the array as it lies."""
+    usual = values.dtype.isnative and values.dtype.char in "fdbBhHiIlL"
+    return usual and values.flags.c_contiguous and values.flags.aligned
+
+
+def needs_huge_copy(rows: Rows) -> bool:
+    """Whether `resident` would have to copy more than memory may have room for."""
+    return rows.values.size > _HUGE and not _is_plain(rows.values)
+
+
+def _by_rows(values: Array, dtype: Any) -> Array:
+    copy = np.empty(values.shape, dtype)
+    height = max(64, _CACHED // values.shape[1])
+    for_each(
+        lambda span: np.copyto(copy[span], values[span], "unsafe"), len(copy), height
+    )
+    return copy
 
 
 def _borrowed(rows: DenseRows) -> BorrowedRows:
     """JAX adopts an aligned run of the rows. Nearby row counts share its length."""
     values, (n, p) = rows.values, rows.values.shape
+    values = values if _is_plain(values) else _by_rows(values, rows.shift.dtype)
     flat, first = values.reshape(-1), -(-_ALIGNMENT // (p * values.itemsize))
     skipped = -flat.ctypes.data % _ALIGNMENT // flat.itemsize
     grain = max(power_of_two(n) // 32, 1)
@@ -152,8 +165,7 @@ def _borrowed(rows: DenseRows) -> BorrowedRows:
 def resident(rows: Rows, length: int) -> Rows:
     """The same rows in JAX's hands, with room for `length` of them."""
     if isinstance(rows, DenseRows):
-        large = rows.values.size > _COPIED and len(rows.values) > 2
-        if large and not needs_large_copy(rows):
+        if rows.values.size > _COPIED and len(rows.values) > 2:
             return jax.device_put(_borrowed(rows))
         rows = rows.replace(values=padded(rows.values, length, 0, rows.shift.dtype))
     else:
