@@ -235,9 +235,10 @@ def test_stopping_rules():
 def test_new_numbers_and_nearby_sizes_share_a_kernel():
     _, X, y = table()
     jl.SGDRegressor().fit(X, y)
-    kernels = epochs._advance._cache_size()
+    kernel = staging.compiled(epochs._advance, True, False)
+    count = kernel._cache_size()
     jl.SGDRegressor(alpha=0.01, eta0=0.1, tol=0.01, max_iter=500).fit(X[:333], y[:333])
-    assert epochs._advance._cache_size() == kernels
+    assert kernel._cache_size() == count > 0
 
 
 def test_sweep_equals_separate_fits():

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.backend import Array, on_device
-from jaxlin.design.batches import power_of_two
+from jaxlin.design.batches import SparseRows, power_of_two
 from jaxlin.design.shards import EVERYWHERE
 from jaxlin.runtime import staging
+from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.progress import Tick
 from jaxlin.solvers.epoch import Descent, Track, Walker, is_running
 from jaxlin.solvers.table import Table
@@ -18,9 +19,7 @@ from jaxlin.solvers.table import Table
 _EPOCHS_PER_CALL = 64
 _WORK_PER_CALL = 2**26  # roughly, numbers read
 _STEP_OVERHEAD = 2000  # in the same unit
-_LONG_STEP = (
-    2**15
-)  # in the same unit: it pays for threads, and for a slower compilation
+_BRIEF_STEP = 2**15  # in the same unit: anything less is not worth threads
 _ACCELERATED_STEPS = 2**12  # in a call: there, any step takes much the same time
 _CHUNK = 2**19  # entries in a block of rows that the host gathers
 _BUFFERS = 3
@@ -34,7 +33,7 @@ class Lanes(NamedTuple):
     walker: Walker
 
 
-def _on_shards(
+def _advance(
     table: Table, lanes: Lanes, orders: Array, controls: Array
 ) -> tuple[Walker, Array, Array]:
     """Visit `first:last` of the rows' order up to `passes` times.
@@ -43,9 +42,6 @@ def _on_shards(
     """
     given = table.layout(), EVERYWHERE, EVERYWHERE, EVERYWHERE
     return table.shards.map(_passes, given, EVERYWHERE)(table, lanes, orders, controls)
-
-
-_advance, _advance_long = staging.compiled(_on_shards), jax.jit(_on_shards)
 
 
 def _passes(
@@ -114,8 +110,13 @@ class Feeder:
         )
         self.streams = False
         self.accelerated = staging.is_accelerated(rows.values)
-        long = self.step_cost > _LONG_STEP or self.accelerated
-        self.advance = _advance_long if long else _advance
+        brief = self.step_cost < _BRIEF_STEP
+        scatters = isinstance(rows, SparseRows) and entries > SMALL
+        self.advance = (
+            jax.jit(_advance)
+            if self.accelerated
+            else staging.compiled(_advance, brief, scatters)
+        )
         if on_device(rows.values):
             return
         self.streams = mapped or staging.needs_huge_copy(rows)

@@ -5,6 +5,7 @@ otherwise they are copied once. Nearby row counts share their shapes, and so a k
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -37,13 +38,19 @@ _HUGE = 2**27  # entries
 _CACHED = 2**16  # entries
 
 
-def compiled(function: Callable[..., T]) -> Callable[..., T]:
-    """`jit`, for a CPU kernel of many tiny operations."""
-    # XLA shares any gather from a large array among threads, however little it reads.
-    options: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-    if _OLD_EMITTERS:  # JAX 0.10 still has a code generator that compiles twice as fast
+@functools.cache
+def compiled(
+    function: Callable[..., T], brief: bool, scatters: bool
+) -> Callable[..., T]:
+    """`jit` for a long chain of steps on a CPU, each too `brief` for threads or not."""
+    options: dict[str, Any] = {}
+    if brief:  # XLA shares out any gather from a large array, however little it reads
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    # JAX 0.10 still has XLA's older code generator. It compiles twice as fast, but its
+    # scatters are five times slower.
+    if _OLD_EMITTERS and not scatters:
         options["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(function, compiler_options=options)
+    return jax.jit(function, compiler_options=options or None)
 
 
 def beside(values: Any) -> contextlib.AbstractContextManager[Any]:
