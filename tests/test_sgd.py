@@ -163,6 +163,16 @@ def test_a_seed_repeats_whatever_the_storage():
     np.testing.assert_allclose(fits[0].predict(X), fits[2].predict(X), 1e-6)
 
 
+def test_long_and_empty_sparse_rows_give_the_dense_fit():
+    rng = np.random.default_rng(0)
+    full = rng.choice([0, 0.02, 1], (150, 1), p=[0.3, 0.65, 0.05])
+    X = rng.normal(size=(150, 60)) * (rng.random((150, 60)) < full)
+    model = jl.SGDRegressor(batch_size=4, max_iter=3, tol=None, random_state=0)
+    want = model.fit(X, X.sum(axis=1)).coef_
+    got = model.fit(sparse.csr_array(X), X.sum(axis=1)).coef_
+    np.testing.assert_allclose(got, want, 1e-8)
+
+
 def test_streaming_and_short_calls_change_nothing(monkeypatch, tmp_path):
     _, X, y = table()
     model = jl.SGDRegressor(shuffle=False)
