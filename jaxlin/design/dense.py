@@ -112,6 +112,10 @@ def _dot(values: Array, shift: Array, w: Array) -> Array:
     if _fuses(values, shift, w):
         return (values * w).sum(axis=1)
     if w.ndim > 1:
+        if type(values) is type(w) is np.ndarray and len(w) <= 16 < len(values) // 64:
+            return np.ascontiguousarray(
+                (values @ w.T).T
+            )  # OpenBLAS's quicker way round
         return w @ values.T
     return (
         values.dot(w)

@@ -15,6 +15,6 @@ def draw_rows(weight: Array, n_rows: int, size: int, **search: Any) -> Array:
     marks = (strata + (strata + 1) * 0.6180339887 % 1) / size
     if weight.ndim == 0:
         return (marks * n_rows).astype(int)
-    running = xp.cumsum(weight)
-    marks = marks.astype(weight.dtype) * running[-1]
+    running = xp.cumsum(weight, dtype=marks.dtype)
+    marks = marks * running[-1]
     return xp.minimum(xp.searchsorted(running, marks, **search), n_rows - 1)

@@ -81,8 +81,10 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
 
     def _fold_scorer(self) -> Any:
         """The scorer, told about the classes, since a fold may lack some."""
-        if self.scoring is None:
+        if self.scoring in (None, "accuracy"):
             return _accuracy
+        if self.scoring == "neg_log_loss":
+            return _neg_log_loss
         scorer = get_scorer(self.scoring)
         if hasattr(scorer, "_kwargs"):
             known = {"labels": self.classes_}
@@ -159,3 +161,13 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
 def _accuracy(model: Any, X: Any, y: Array, sample_weight: Array = None) -> float:
     """For validated labels. Checking them again would cost more than a small fit."""
     return np.average(to_host(model.predict(X)) == y, weights=sample_weight)
+
+
+def _neg_log_loss(model: Any, X: Any, y: Array, sample_weight: Array = None) -> float:
+    """For validated labels, with probabilities clipped as scikit-learn's are."""
+    each = to_host(model.predict_proba(X))
+    own, eps = (
+        each[np.arange(len(y)), model.classes_.searchsorted(y)],
+        np.finfo(each.dtype).eps,
+    )
+    return np.average(np.log(own.clip(eps, 1 - eps)), weights=sample_weight)

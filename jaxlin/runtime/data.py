@@ -18,6 +18,7 @@ from jaxlin.runtime.devices import accelerator, has_room, like_rows, to_host
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.regulariser import Regulariser
 
+_PIECE = 2**21  # entries in a temporary that takes little room
 _WORTH_MOVING = (
     2**24
 )  # entries: the host fits fewer before a GPU has compiled its kernels
@@ -52,6 +53,10 @@ class Moments(NamedTuple):
     cross: Array  # (targets, unknowns)
     square: Array  # (targets,)
     level: Array  # (targets,)
+
+    def plus(self, other: "Moments") -> "Moments":
+        gram, cross, square = (self[k] + other[k] for k in range(3))
+        return Moments(gram, cross, square, self.level)
 
 
 @dataclasses.dataclass(eq=False)
@@ -104,7 +109,7 @@ class Data:
     def shares(self) -> Array:
         """The weights, scaled to sum to one."""
         if self.weight is None:
-            return namespace(self.y).full_like(_pick(self.y, 0), 1 / self.total)
+            return _even(self.y)
         return self.weight / self.total
 
     @property
@@ -158,7 +163,11 @@ class Data:
 
     @functools.cached_property
     def moments(self) -> Moments:
-        return self.take_moments(self.sums())
+        if self.on_device or self.y.size <= _PIECE:
+            return self.take_moments(self.sums())
+        # By pieces, since the targets are copied to take their level off.
+        parts = (self.sums(span) for span in self.pieces(2 * len(self.y)))
+        return self.take_moments(functools.reduce(Moments.plus, parts))
 
     def take_moments(self, moments: Moments) -> Moments:
         """Check and keep moments, which may have been put together from parts."""
@@ -221,7 +230,7 @@ class Data:
     def pieces(self, width: int, n_rows: int | None = None) -> Iterator[Any]:
         """Spans of rows, short enough that `width` numbers for each take little room."""
         n = n_rows or self.matrix.shape[0]
-        height = n if self.on_device else max(256, 2**21 // width)
+        height = n if self.on_device else max(256, _PIECE // width)
         return (slice(start, start + height) for start in range(0, n, height))
 
     def problem(self, loss: Loss, penalty: Regulariser, target: Any) -> Problem:
@@ -239,6 +248,12 @@ class Data:
 
 
 # One compiled call is several times quicker than a device's eager operations.
+@kernel
+def _even(y: Array) -> Array:
+    # Starting from y, which is finite, puts the result beside its rows.
+    return 0 * y[0] + 1 / y.shape[1]
+
+
 @kernel
 def _sums(y: Array, weight: Array) -> Array:
     return y.sum(axis=1) if weight is None else y @ weight

@@ -16,6 +16,7 @@ from jaxlin.runtime.factor import checked_cholesky
 from jaxlin.runtime.huber import fit_with_scale
 from jaxlin.runtime.lockstep import in_lockstep
 from jaxlin.runtime.named import name_of, named_solver, solve_by_name
+from jaxlin.runtime.single import offer_single
 from jaxlin.runtime.subsample import rough_start
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.base import Result, run
@@ -111,10 +112,15 @@ def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -
 
 def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
     solver = named_solver(task, problem) or choose(problem)
+    if type(solver) is solvers.Newton:
+        offer_single(problem)
     budget = task.max_iter or solver.max_iter
     can_refine = fits_in_memory(2 * problem.design.size)
     patience = _PATIENCE.get(type(solver), budget) if can_refine else budget
-    if isinstance(problem.loss, PiecewiseLinear) and cheaper_form(problem.design) != "matrix":
+    if (
+        isinstance(problem.loss, PiecewiseLinear)
+        and cheaper_form(problem.design) != "matrix"
+    ):
         patience *= 3  # its steps are shorter by design
     solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
     if isinstance(solver, solvers.AugmentedLagrangian) and near_kinks.applies(problem):

@@ -63,7 +63,10 @@ def solve(solver: AugmentedLagrangian, problem: Problem, theta: Array) -> Result
             near |= crossed
         else:  # the fit ran away, and says little about which rows matter
             count *= 2
-        if np.count_nonzero(near) + count > 3 * _near_count(problem) or not result.converged:
+        if (
+            np.count_nonzero(near) + count > 3 * _near_count(problem)
+            or not result.converged
+        ):
             break
     return iterate(step, rough, solver.tol, solver.max_iter, design.eps)
 
@@ -98,7 +101,11 @@ def _merged(
     means[:, 0] = (pulls * at).sum(axis=(1, 2)), [0, -1], [1, 0]
     own = np.stack([at[:, index], *kinks[1:, :, index]])
     taken = design.matrix.rows(index)
-    rows = taken.values if isinstance(taken, Dense) else taken.raw(slice(None)) - taken.shift
+    rows = (
+        taken.values
+        if isinstance(taken, Dense)
+        else taken.raw(slice(None)) - taken.shift
+    )
     rows = np.concatenate([rows, design.matrix.tdot(pulls.sum(axis=1))])
     dtype = design.matrix.dtype
     part = Problem(

@@ -75,12 +75,14 @@ def iterate(
         alive = state.optimality == state.optimality
         return (count < max_iter) & (alive & ~state.done).any()
 
-    state, count = loop(xp, going, lambda c: (step(c[0]), c[1] + 1), (state, 0))
+    first = [(state, 0)]
+    del state  # a state can hold several numbers for each row
+    state, count = loop(xp, going, lambda c: (step(c[0]), c[1] + 1), first.pop())
     close = state.optimality <= xp.maximum(tol, resolution(eps))
     converged = close & xp.isfinite(state.theta).all(axis=-1)
     return Result(state.theta, state.optimality, converged, count, state.work)
 
 
 def run(solver: Solver, problem: Problem, theta: Array) -> Result:
-    step, state = solver.start(problem, theta)
-    return iterate(step, state, solver.tol, solver.max_iter, problem.design.eps)
+    step, *first = solver.start(problem, theta)
+    return iterate(step, first.pop(), solver.tol, solver.max_iter, problem.design.eps)

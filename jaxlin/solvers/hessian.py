@@ -137,17 +137,23 @@ class Operator(Frozen):
 
     def _class_by_class(self, ridge: Array) -> LinearMap:
         design, xp = self.design, namespace(ridge)
-        diagonal = design.unflatten(self.diagonal + ridge)
-        scale = (diagonal + (diagonal == 0)) ** -0.5
-        inverses = None
+        weights, ridge = self.curvature.diagonal(), design.unflatten(ridge)
+        sample, blocks, inverses = sample_size(design, 20), None, None
         if design.width <= 300 and not isinstance(design.matrix, Sparse):
-            sample = sample_size(design, 20)
-            weights = self.curvature.diagonal()
             blocks = stack_map(xp, lambda w: sampled_gram(design, w, sample), weights)
+        if blocks is None:
+            diagonal = design.unflatten(design.squares(weights))
+        else:
+            diagonal = blocks.diagonal(axis1=1, axis2=2)
+            if xp is not np or (
+                sample and not diagonal.all()
+            ):  # it missed a rare column
+                diagonal = design.unflatten(design.squares(weights))
+        diagonal = diagonal + ridge
+        scale = (diagonal + (diagonal == 0)) ** -0.5
+        if blocks is not None:
             # Shrinking towards the diagonal guards against what a sample missed.
-            lift = design.unflatten(ridge) * scale**2 + (
-                1e-2 if sample else self.eps**0.5
-            )
+            lift = ridge * scale**2 + (1e-2 if sample else self.eps**0.5)
             blocks = blocks * scale[:, None] * scale[..., None]
             identity = np.eye(design.width, dtype=ridge.dtype)
             inverses = stack_map(

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlin.backend import (
@@ -9,6 +10,7 @@ from jaxlin.backend import (
     branch,
     namespace,
 )
+from jaxlin.design import Design
 from jaxlin.solvers.base import State
 from jaxlin.solvers.curvature import Curvature, Softmax
 from jaxlin.solvers.hessian import (
@@ -46,6 +48,7 @@ class Hessians:
         self.form = form or cheaper_form(design)
         self.sample = sample_size(design, 60) if self.form == "matrix" else None
         self.kept: LinearMap | None = None
+        self.rounding_shows = False
 
     def _gram(
         self, problem: Problem, curvature: Curvature, damping: Array, sample: int | None
@@ -107,14 +110,27 @@ class Hessians:
         xp, extra = namespace(l2), 0.0
         if problem.loss.has_flats:
             extra = damping * xp.tile(problem.moment("squares"), design.outputs or 1)
+        design, curvature = self._in_single(problem, curvature, state)
         if xp is not np or not (
             isinstance(curvature, Softmax) and problem.penalty.smooth
         ):
             return Operator.of(design, curvature, extra)
+        operator = Operator(design, curvature, None)
         # This preconditioner is dear, and still serves while the steps are short.
-        if self.kept is None or state.optimality > 0.3 or state.work.slow:
-            self.kept = Operator.of(design, curvature).inverse(l2)
-        return Operator(design, curvature, None, kept=self.kept)
+        if self.kept is None or state.optimality > 0.5 or state.work.slow:
+            self.kept = operator.inverse(l2)
+        return operator.replace(kept=self.kept)
+
+    def _in_single(
+        self, problem: Problem, curvature: Curvature, state: State
+    ) -> tuple[Design, Curvature]:
+        """Use a float32 copy of X, if there is one, until progress shows its rounding."""
+        single, memory = (problem.known or {}).get("single"), state.work
+        self.rounding_shows |= bool(single and memory.slow and state.optimality < 1e-3)
+        # Near a perfect fit, what curvature is left is a difference of probabilities.
+        if single is None or self.rounding_shows or memory.trial.local.value < 1e-3:
+            return self.design, curvature
+        return self.design.replace(matrix=single), jax.tree.map(_narrowed, curvature)
 
     def hessian(
         self,
@@ -143,3 +159,9 @@ class Hessians:
         curvature = curvature.plus(damping, problem.weight) if flats else curvature
         floor = 30 * design.size * design.eps**1.25 * value
         return Operator(design, curvature, explicit.diagonal, 0.0, explicit, floor)
+
+
+def _narrowed(values: Array) -> Array:
+    """In float32, without numbers so small that products with them would be slow."""
+    values = values.astype(np.float32)
+    return values * (values > 1e-20)

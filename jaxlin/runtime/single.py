@@ -1,0 +1,31 @@
+"""A float32 copy of X, for Hessian products. Gradients, which decide, stay in float64."""
+
+import numpy as np
+
+from jaxlin.runtime.blocks import Blocks, host_matrix
+from jaxlin.runtime.threads import for_each
+from jaxlin.solvers.hessian import cheaper_form
+from jaxlin.solvers.problem import Problem
+
+_RANGE = 1e16  # of the columns' mean squares, so that no product leaves float32's
+
+
+def offer_single(problem: Problem) -> None:
+    """Leave the copy in `problem.known`, if conjugate gradients will repay it."""
+    design, matrix, known = problem.design, problem.design.matrix, problem.known
+    if known is None or "single" in known or not isinstance(matrix, Blocks):
+        return
+    in_memory = not matrix.streamed and matrix.device is None and design.by_blocks
+    wanted = problem.penalty.smooth and cheaper_form(design) == "operator"
+    if not (in_memory and wanted and matrix.dtype == np.float64):
+        return
+    squares = problem.moment("squares")
+    if squares.max() > _RANGE or ((squares > 0) & (squares < 1 / _RANGE)).any():
+        return
+    copy = np.empty(matrix.shape, np.float32)
+
+    def fill(span: slice) -> None:
+        np.subtract(matrix.raw(span), matrix.shift, out=copy[span], casting="same_kind")
+
+    for_each(fill, len(copy), max(16, 2**18 // matrix.shape[1]))
+    known["single"] = host_matrix(copy, np.float32)
