@@ -51,3 +51,14 @@ def batched_on_cpu(
         return results, jax.tree.map(lambda _: True, results)
 
     return function
+
+
+def solve_square(matrix: Array, rhs: Array) -> Array:
+    """`jnp.linalg.solve` for one vector, safe to batch and with all its derivatives."""
+    solve = batched_on_cpu(jnp.linalg.solve)
+    return jax.lax.custom_linear_solve(
+        lambda x: matrix @ x,
+        rhs,
+        lambda _, b: solve(matrix, b),
+        lambda _, b: solve(matrix.T, b),
+    )

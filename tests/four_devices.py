@@ -169,9 +169,42 @@ def test_sgd_leaves_the_padding_out(kind):
     assert_allclose(found.coef_, model.fit(X, THREE, WEIGHT).coef_, atol=1e-8)
 
 
-def test_lstsq_on_explicit_axes():
-    rows = jl.shard_rows(X[:100], Y[:100], mesh=EXPLICIT)
-    assert_allclose(jl.lstsq(rows.X, rows.y)[0], np.linalg.lstsq(X[:100], Y[:100])[0])
+@both_kinds
+def test_lstsq(mesh):
+    A = np.c_[X, X[:, 0]][:-3]
+    rows = jl.shard_rows(A, Y[:-3], mesh=mesh)
+    with only_sums_cross(HEIGHT - 1):
+        x, _, rank, singular = jl.lstsq(rows.X, rows.y)
+    expected = np.linalg.lstsq(A, Y[:-3])
+    assert rank == P
+    assert_allclose(x, expected[0])
+    assert_allclose(singular, expected[3], atol=1e-10)
+
+
+@both_kinds
+def test_the_svd_solver(mesh):
+    rows = jl.shard_rows(X, Y, WEIGHT, mesh=mesh)
+    with only_sums_cross():
+        fit = jl.solve(**rows._asdict(), solver=jl.solvers.SVD())
+    assert_allclose(fit.coef, jl.LinearRegression().fit(X, Y, WEIGHT).coef_)
+
+
+@both_kinds
+def test_wide_ridge_and_its_gradient(mesh):
+    rng = np.random.default_rng(1)
+    wide = rng.normal(size=(40, 1600)) * 10 ** rng.uniform(-2, 2, 1600)
+    rows = jl.shard_rows(wide, Y[:40], mesh=mesh)
+
+    def size(alpha, X, y):
+        coef = jl.solve(X, y, penalty=penalties.L2(alpha)).coef
+        return coef @ coef, coef
+
+    with only_sums_cross(2 * 1600), jax.set_mesh(mesh):
+        slope, coef = jax.grad(size, has_aux=True)(1.0, rows.X, rows.y)
+    expected = jl.Ridge(40.0).fit(wide, Y[:40]).coef_
+    assert_allclose(coef, expected, atol=1e-5 * abs(expected).max())
+    whole = jax.grad(size, has_aux=True)(1.0, wide, Y[:40])[0]
+    assert_allclose(slope, whole, rtol=1e-3)
 
 
 def test_sweep():

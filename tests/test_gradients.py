@@ -166,6 +166,15 @@ def test_gradient_of_lstsq(A):
     )
 
 
+@pytest.mark.parametrize("A", [X[:7], X[:3]])
+def test_derivatives_of_singular_values(A):
+    def curvature(values):
+        return jax.jit(jax.hessian(lambda A: jnp.log(values(A)).sum()))(A)
+
+    found = curvature(lambda A: jl.lstsq(A, jnp.ones(len(A)))[3])
+    np.testing.assert_allclose(found, curvature(jnp.linalg.svdvals), atol=1e-9)
+
+
 class LogCosh(losses.Loss):
     scale: float
 

@@ -1,5 +1,7 @@
 """The pure functions: right answers, under jit and vmap, in both precisions."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -316,3 +318,22 @@ def test_a_tall_x_is_read_in_blocks(monkeypatch):
     fit = jl.solve(X, y, penalty=penalties.L2(0.1))
     want = ridge_by_qr(X, y, 0.1, np.ones(len(y)))
     np.testing.assert_allclose(np.append(fit.coef, fit.intercept), want, 1e-9)
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 4), (3, 4, 8)])
+def test_batched_factorisations_go_one_at_a_time(shape):
+    """Several batched LAPACK calls at once can deadlock XLA's threads."""
+    rng = np.random.default_rng(9)
+    A, b = rng.normal(size=shape), rng.normal(size=shape[:2])
+
+    def both(A, b):
+        fit = jl.solve(A, b, fit_intercept=False, solver=solvers.SVD())
+        return fit.coef, *jl.lstsq(A, b)
+
+    lowered = jax.jit(jax.vmap(both)).lower(A, b)
+    assert set(re.findall(r'num_batch_dims = "(\d)"', lowered.as_text())) == {"0"}
+    coef, x, _, _, singular = lowered.compile()(A, b)
+    np.testing.assert_allclose(
+        [coef, x], [(np.linalg.pinv(A) @ b[..., None])[..., 0]] * 2
+    )
+    np.testing.assert_allclose(singular, np.linalg.svdvals(A))

@@ -10,16 +10,16 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jaxlin.backend import Array, only_if
+from jaxlin.batching import solve_square
 from jaxlin.core.moments import written_out
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.solvers.base import Result, Solver, run
 from jaxlin.solvers.curvature import Curvature
-from jaxlin.solvers.direct import Cholesky
+from jaxlin.solvers.direct import Cholesky, has_kernel_form
 from jaxlin.solvers.hessian import (
     Explicit,
     Operator,
     cheaper_form,
-    is_wide_and_dense,
     sample_size,
 )
 from jaxlin.solvers.lagrangian import Multipliers, stack_kinks
@@ -172,7 +172,7 @@ def _response(
 
         jacobian = jax.jacfwd(fixed_point, 1)(inputs, theta)
         return lambda moves: (
-            -jnp.linalg.solve(
+            -solve_square(
                 jacobian,
                 jax.jvp(lambda i: fixed_point(i, theta), (inputs,), (moves,))[1],
             )
@@ -187,7 +187,7 @@ def _response(
             curvature.gram(design, sample_size(design, 100)) if known is None else known
         )
         hessian = hessian.replace(matrix=Explicit(matrix, eps))
-    if is_wide_and_dense(design, 2000) and fixed.penalty.smooth:
+    if has_kernel_form(design, 2000) and fixed.penalty.smooth:
         precondition = hessian.by_rows(ridge)
     else:
         precondition = hessian.inverse(ridge, None if fixed.penalty.smooth else free)

@@ -7,12 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from jaxlin.aligned import aligned_zeros
 from jaxlin.backend import Array, Frozen, is_traced, static
 from jaxlin.design import Dense, Design, Sparse
 from jaxlin.losses import Loss, Multinomial
 from jaxlin.penalties import Penalty, Separable
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.regulariser import lay_out
+
+_LARGE = 2**22  # bytes: NumPy asks for huge pages from here on
 
 
 def as_floats(values: Any, name: str) -> Array:
@@ -39,11 +42,17 @@ def _on_mesh(values: Array) -> Array:
     return values
 
 
-def narrowed(value: Any) -> Any:
-    """Host data in the precision that JAX will give it."""
+def staged(value: Any) -> Any:
+    """Host data in the precision that JAX will give it, ready for a compiled call."""
     if not isinstance(value, np.ndarray):
         return value
-    return value.astype(jax.dtypes.canonicalize_dtype(value.dtype), copy=False)
+    dtype = jax.dtypes.canonicalize_dtype(value.dtype)
+    if value.nbytes < _LARGE or jax.default_backend() != "cpu":
+        return value.astype(dtype, copy=False)
+    # JAX's own copy takes three times as long, in page faults.
+    copy = aligned_zeros(value.shape, dtype)
+    copy[...] = value
+    return copy
 
 
 def refuse_lossy_float32(values: Any, name: str) -> None:
@@ -173,7 +182,7 @@ class Inputs(Frozen):
             intercept_penalty,
             bool(fit_intercept),
         )
-        return jax.tree.map(narrowed, inputs)
+        return jax.tree.map(staged, inputs)
 
     @property
     def dtype(self) -> Any:

@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin.backend import Array
-from jaxlin.core.inputs import as_floats, refuse_lossy_float32
+from jaxlin.batching import batched_on_cpu
+from jaxlin.core.inputs import as_floats, refuse_lossy_float32, staged
 from jaxlin.core.solve import with_any_mesh
 from jaxlin.solvers.pseudoinverse import pseudoinverse, row_basis
+from jaxlin.solvers.traced_qr import qr
 
 
 def lstsq(A: Any, b: Any) -> tuple[Array, Array, Array, Array]:
@@ -25,7 +27,7 @@ def lstsq(A: Any, b: Any) -> tuple[Array, Array, Array, Array]:
         )
     refuse_lossy_float32(A, "A")
     refuse_lossy_float32(b, "b")
-    return _placed(A, b)
+    return _placed(staged(A), staged(b))
 
 
 @jax.jit
@@ -40,18 +42,18 @@ def _lstsq(A: Array, b: Array) -> tuple[Array, Array, Array, Array]:
         x = inverse @ b
         x = x + inverse @ (b - A @ x)
         residual = ((b - A @ x) ** 2).sum(axis=0)
-        return x, residual, rank, jnp.linalg.svd(A, compute_uv=False)
+        return x, residual, rank, _singular_values(A)
 
 
 @jax.custom_jvp
 def _inverse(A: Array) -> tuple[Array, Array]:
     eps = float(jnp.finfo(A.dtype).eps)
     if A.shape[0] < A.shape[1]:
-        rows, basis = row_basis(A, eps)
+        rows, basis = batched_on_cpu(lambda A: row_basis(A, eps))(A)
         inverse, rank = _inverse(rows)
         return basis.T @ inverse, rank
-    q, r = jnp.linalg.qr(A)
-    factor = pseudoinverse(r, eps)
+    q, r = qr(A)
+    factor = batched_on_cpu(lambda r: pseudoinverse(r, eps))(r)
     return factor.root @ (q @ (r @ factor.root)).T, factor.rank
 
 
@@ -70,3 +72,31 @@ def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
         - product([P, A, right])
     )
     return (P, rank), (dP, jnp.zeros(rank.shape, jax.dtypes.float0))
+
+
+@jax.custom_jvp
+def _singular_values(A: Array) -> Array:
+    r = qr(A if A.shape[0] >= A.shape[1] else A.T)[1]
+    return batched_on_cpu(jnp.linalg.svdvals)(r)
+
+
+@_singular_values.defjvp
+def _singular_values_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (A,), (dA,) = primals, tangents
+    left, right = _singular_vectors(A)
+    return _singular_values(A), (left * (dA @ right.T)).sum(axis=0)
+
+
+@jax.custom_jvp
+def _singular_vectors(A: Array) -> tuple[Array, Array]:
+    if A.shape[0] < A.shape[1]:
+        left, right = _singular_vectors(A.T)
+        return right.T, left.T
+    q, r = qr(A)
+    left, _, right = batched_on_cpu(jnp.linalg.svd)(r)
+    return q @ left, right
+
+
+@_singular_vectors.defjvp
+def _singular_vectors_jvp(primals: Any, tangents: Any) -> Any:
+    return jax.jvp(lambda A: jnp.linalg.svd(A, False)[::2], primals, tangents)

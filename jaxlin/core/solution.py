@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin.backend import Array, Frozen
-from jaxlin.core.inputs import as_matrix
+from jaxlin.core.inputs import as_matrix, staged
 
 
 class Solution(Frozen):
@@ -40,7 +40,7 @@ def linear(X: Any, coef: Array, intercept: Array) -> Array:
     coef = jnp.asarray(coef)
     if getattr(X, "ndim", 2) == 1:
         return linear(X[None], coef, intercept)[0]
-    matrix = as_matrix(X)
+    matrix = jax.tree.map(staged, as_matrix(X))
     if matrix.shape[1] != len(coef):
         raise ValueError(f"X has {matrix.shape[1]} columns, but coef has {len(coef)}.")
     with jax.default_matmul_precision("highest"):

@@ -18,8 +18,8 @@ from jaxlin.losses import Loss, Squared
 from jaxlin.penalties import Penalty, Separable
 from jaxlin.solvers import Cholesky, ProximalGradient, Solver
 from jaxlin.solvers.choice import choose
-from jaxlin.solvers.direct import KERNEL_ROWS
-from jaxlin.solvers.hessian import cheaper_form, is_wide_and_dense
+from jaxlin.solvers.direct import has_kernel_form
+from jaxlin.solvers.hessian import cheaper_form
 from jaxlin.solvers.problem import Problem
 
 
@@ -201,9 +201,7 @@ def _fit_alphas(inputs: Inputs, alphas: Array, solver: Any, start: Any) -> Solut
     base = inputs.problem(design)
     solver = choose(base) if solver is None else solver
     solver.check(base)
-    tall = isinstance(inputs.matrix, Dense) and not is_wide_and_dense(
-        design, KERNEL_ROWS
-    )
+    tall = isinstance(inputs.matrix, Dense) and not has_kernel_form(design)
     by_gram = isinstance(solver, ProximalGradient) and cheaper_form(design) == "matrix"
     if tall and (by_gram or isinstance(solver, Cholesky)):
         base, shift = summarised(inputs, base)

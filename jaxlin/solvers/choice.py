@@ -6,7 +6,7 @@ from jaxlin.design import Sparse
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.solvers import working_set
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.direct import KERNEL_ROWS, Cholesky, ConjugateGradient
+from jaxlin.solvers.direct import Cholesky, ConjugateGradient, has_kernel_form
 from jaxlin.solvers.hessian import cheaper_form, fits_in_memory, is_wide_and_dense
 from jaxlin.solvers.lagrangian import AugmentedLagrangian
 from jaxlin.solvers.newton import Newton
@@ -28,7 +28,14 @@ def choose(problem: Problem) -> Solver:
         return Newton()
     if not penalty.smooth:
         return ProximalGradient()
-    dense = not isinstance(design.matrix, Sparse) and fits_in_memory(2 * design.size)
-    if has_matrix or dense or is_wide_and_dense(design, KERNEL_ROWS):
+    # The Gram matrix of a wide X is larger than X.
+    dense = not isinstance(design.matrix, Sparse) and not is_wide_and_dense(
+        design, design.n_rows
+    )
+    if (
+        has_matrix
+        or has_kernel_form(design)
+        or (dense and fits_in_memory(2 * design.size))
+    ):
         return Cholesky()
     return ConjugateGradient()

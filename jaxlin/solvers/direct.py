@@ -11,7 +11,8 @@ import numpy as np
 from jax import lax
 
 from jaxlin.backend import Array, fetch, inner, kernel, namespace, pick
-from jaxlin.design import Dense
+from jaxlin.batching import batched_on_cpu
+from jaxlin.design import Dense, Design
 from jaxlin.solvers import traced_cholesky
 from jaxlin.solvers.base import Result, Solver, State, Step, first_state, iterate
 from jaxlin.solvers.curvature import Curvature, total
@@ -24,8 +25,13 @@ from jaxlin.solvers.hessian import (
 from jaxlin.solvers.linalg import LinearMap, cho_solve, ratio
 from jaxlin.solvers.problem import Problem, advance
 from jaxlin.solvers.pseudoinverse import pseudoinverse
+from jaxlin.solvers.traced_qr import qr, shard_count
 
-KERNEL_ROWS = 8000
+
+def has_kernel_form(design: Design, most_rows: int = 8000) -> bool:
+    """Whether to invert through a rows × rows matrix, which needs the rows together."""
+    wide = is_wide_and_dense(design, most_rows)
+    return wide and shard_count(design.matrix.values) == 1  # type: ignore[attr-defined]
 
 
 class _Search(NamedTuple):
@@ -97,12 +103,12 @@ class Cholesky(ConjugateGradient):
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        if not is_wide_and_dense(problem.design, KERNEL_ROWS):
+        if not has_kernel_form(problem.design):
             require_memory(problem.design.size, "Cholesky")
 
     def preconditioner(self, problem: Problem) -> LinearMap:
         design, l2 = problem.design, problem.penalty.l2
-        if is_wide_and_dense(design, KERNEL_ROWS):
+        if has_kernel_form(design):
             return Operator.of(design, Curvature(problem.weight)).by_rows(l2)
         return Explicit(problem.moment("gram"), design.eps).inverse(l2)
 
@@ -141,13 +147,13 @@ class SVD(ConjugateGradient):
 
     def preconditioner(self, problem: Problem) -> LinearMap:
         design, l2 = problem.design, problem.penalty.l2
-        xp = namespace(l2)
-        rows = design.matrix.values  # type: ignore[attr-defined]
-        if design.intercept:
-            rows = xp.concatenate([rows, xp.ones_like(rows[:, :1])], axis=1)
-        root = xp.linalg.qr(xp.sqrt(problem.weight)[:, None] * rows, mode="r")
-        stacked = xp.concatenate([root, xp.diag(xp.sqrt(l2))])
-        return pseudoinverse(stacked, design.eps, design.intercept).solve_normal
+        rows = design.dot(jnp.eye(design.size, dtype=l2.dtype)).T
+        root = qr(jnp.sqrt(problem.weight)[:, None] * rows)[1]
+        stacked = jnp.concatenate([root, jnp.diag(jnp.sqrt(l2))])
+        factor = batched_on_cpu(
+            lambda A: pseudoinverse(A, design.eps, design.intercept)
+        )
+        return factor(stacked).solve_normal
 
 
 @kernel
