@@ -56,13 +56,18 @@ def test_each_device_samples_its_own_rows(model, y):
     assert not fitted.coef_[..., 3].any()
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])
-@pytest.mark.parametrize("model", [jl.Ridge(), jl.LogisticRegression()], ids=str)
-def test_a_bad_value_outside_the_sample_is_named(model, value):
+@pytest.mark.parametrize("row", [3001, 5432, N - 2])
+@pytest.mark.parametrize(
+    ("value", "message"), [(np.nan, "NaN"), (np.inf, "infinity"), (1e200, "too large")]
+)
+def test_a_bad_value_outside_the_sample_is_named(row, value, message):
     bad = X.copy()
-    bad[5432, 2] = value
-    with pytest.raises(ValueError, match="NaN|infinity|too large"):
-        model.fit(*jl.shard_rows(bad, Z > 0, WEIGHT, mesh=AUTO))
+    bad[row, 2] = value
+    for model in jl.Ridge(), jl.LogisticRegression():
+        with pytest.raises(ValueError, match=message):
+            model.fit(*jl.shard_rows(bad, Z > 0, WEIGHT, mesh=AUTO))
+    with pytest.raises(ValueError, match=message):
+        jl.Ridge().fit(*jl.shard_rows(X, bad[:, 2], WEIGHT, mesh=AUTO))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """A dense matrix that lives on one or several devices, for solvers stepped by the host."""
 
 import functools
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from jaxlin.backend import Array, fetch, kernel, static
 from jaxlin.design.dense import Dense, column_means, is_mild
 from jaxlin.design.sampling import draw_rows
-from jaxlin.design.shards import EVERYWHERE, Shards
+from jaxlin.design.shards import EVERYWHERE, Shards, fold_blocks
 
 _BLOCK = 2**25  # entries: enough to fill a GPU, and small beside its memory
 _CENTRING = 2**22  # entries from which the shift is taken
@@ -80,29 +80,21 @@ def _gram(
 
 def _gram_by_blocks(values: Array, shift: Array, root: Array, border: Array) -> Array:
     n, p = values.shape
-    count = min(-(-values.size // _BLOCK), n)
-    height = -(-n // count)
 
-    def add(k: Array, sums: list[Array]) -> list[Array]:
-        # Blocks have one height, so the last may overlap the one before it.
-        start = jnp.minimum(k * height, n - height)
-        cut = functools.partial(
-            jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=height
-        )
-        scale = cut(root) * (start + jnp.arange(height) >= k * height)
-        block = (cut(values).astype(shift.dtype) - shift) * scale[:, None]
+    def add(cut: Any, fresh: Array, sums: list[Array]) -> list[Array]:
+        scale = cut(root, 0) * fresh
+        block = (cut(values, 0).astype(shift.dtype) - shift) * scale[:, None]
         # Joined to the block, the border would spoil a width that suits the GPU's tiles.
-        edge = cut(border, axis=1) * scale
-        if len(edge) <= 4:  # a matrix product this thin leaves most of a GPU idle
-            across = (edge[:, :, None] * block).sum(axis=1)
+        edge = cut(border, 1) * scale
+        across, corner = edge @ block, edge @ edge.T
+        if 0 < len(edge) <= 4:  # a matrix product this thin leaves most of a GPU idle
+            across = jnp.stack([(e[:, None] * block).sum(axis=0) for e in edge])
             corner = (edge[:, None] * edge).sum(axis=2)
-        else:
-            across, corner = edge @ block, edge @ edge.T
         return jax.tree.map(jnp.add, sums, [block.T @ block, across, corner])
 
     shapes = (p, p), (len(border), p), (len(border), len(border))
     zeros = [jnp.zeros(shape, shift.dtype) for shape in shapes]
-    gram, across, corner = jax.lax.fori_loop(0, count, add, zeros)
+    gram, across, corner = fold_blocks(add, n, _BLOCK // p, zeros)
     return jnp.block([[gram, across.T], [across, corner]])
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxlin.backend import Array, on_device
@@ -56,3 +57,25 @@ class Shards(NamedTuple):
     def stacked(self, part: Array) -> Array:
         """Within `map`: every device's feature-sized `part`, along a new first axis."""
         return part[None] if self.mesh is None else jax.lax.all_gather(part, self.axes)
+
+
+def fold_blocks(
+    add: Callable[[Callable[..., Array], Array, T], T], n_rows: int, most: int, first: T
+) -> T:
+    """Fold `add(cut, fresh, total)` over blocks of up to `most` rows, under a trace.
+
+    `cut(array, axis)` is the block's part of an array. Blocks have one height, so the
+    last may overlap the one before it; `fresh` marks the rows that are new.
+    """
+    count = -(-n_rows // max(most, 1))
+    height = -(-n_rows // count)
+
+    def visit(k: Array, total: T) -> T:
+        start = jnp.minimum(k * height, n_rows - height)
+
+        def cut(array: Array, axis: int) -> Array:
+            return jax.lax.dynamic_slice_in_dim(array, start, height, axis)
+
+        return add(cut, start + jnp.arange(height) >= k * height, total)
+
+    return jax.lax.fori_loop(0, count, visit, first)

@@ -46,6 +46,12 @@ def dense_rows(matrix: Any, span: Any) -> Array:
     return np.asarray(raw, float)
 
 
+def centred_rows(matrix: Any, span: Any) -> Array:
+    """Some rows of a dense host matrix, less its shift."""
+    rows = dense_rows(matrix, span)
+    return rows if matrix.shift is None else rows - matrix.shift
+
+
 class Moments(NamedTuple):
     """Weighted means of products of the design Z and the targets less their `level`."""
 
@@ -271,7 +277,10 @@ def _pick(y: Array, target: Array) -> Array:
 
 @kernel
 def _extremes(values: Array) -> tuple[Array, Array]:
-    return values.min(), values.max()
+    low, xp = values.min(), namespace(values)
+    if xp is not np:  # a minimum across devices can drop NaN
+        low = xp.where((values != values).any(), np.nan, low)
+    return low, values.max()
 
 
 def refuse_non_finite(matrix: Any) -> None:

@@ -6,7 +6,7 @@ with the whole matrix. Once all have paused, one matrix product answers them tog
 
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
@@ -86,7 +86,7 @@ class _Pausing(Design):
         return self._product("gram", weight)
 
 
-def in_lockstep(design: Design, fits: list[Callable[[Design], T]]) -> list[T]:
+def in_lockstep(design: Design, fits: Sequence[Callable[[Design], T]]) -> list[T]:
     """Call each of `fits` with a stand-in for `design`."""
     lanes = [_Lane(fit, design) for fit in fits]
     try:

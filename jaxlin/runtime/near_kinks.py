@@ -8,9 +8,10 @@ optimum at which none has is therefore the whole problem's.
 import numpy as np
 
 from jaxlin.backend import Array
-from jaxlin.design import Dense, Design, Sparse
+from jaxlin.design import Design, Sparse
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.runtime.blocks import host_matrix
+from jaxlin.runtime.data import centred_rows
 from jaxlin.runtime.subsample import sample_of
 from jaxlin.solvers import AugmentedLagrangian
 from jaxlin.solvers.base import Result, State, Step, iterate
@@ -100,16 +101,10 @@ def _merged(
     means = np.zeros((3, len(at), 2))
     means[:, 0] = (pulls * at).sum(axis=(1, 2)), [0, -1], [1, 0]
     own = np.stack([at[:, index], *kinks[1:, :, index]])
-    taken = design.matrix.rows(index)
-    rows = (
-        taken.values
-        if isinstance(taken, Dense)
-        else taken.raw(slice(None)) - taken.shift
-    )
-    rows = np.concatenate([rows, design.matrix.tdot(pulls.sum(axis=1))])
+    rows = [centred_rows(design.matrix, index), design.matrix.tdot(pulls.sum(axis=1))]
     dtype = design.matrix.dtype
     part = Problem(
-        Design(host_matrix(rows, dtype), design.intercept),
+        Design(host_matrix(np.concatenate(rows), dtype), design.intercept),
         np.concatenate([own, means], axis=-1, dtype=dtype),
         np.concatenate([problem.weight[index], totals], dtype=dtype),
         _Listed(),

@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from jaxlin.backend import Array, namespace
 from jaxlin.design import Dense
-from jaxlin.design.shards import EVERYWHERE, Shards
+from jaxlin.design.shards import EVERYWHERE, Shards, fold_blocks
 from jaxlin.runtime.blocks import host_matrix
 from jaxlin.runtime.data import Data, dense_rows, refuse_non_finite
 from jaxlin.runtime.threads import single_blas
@@ -123,23 +123,18 @@ def _factors(
     def local(
         X: Array, columns: tuple[Array, ...], shift: Array
     ) -> tuple[Array, Array]:
-        count = -(-len(X) // max(_ON_DEVICE // width, 4 * width))
-        height = -(-len(X) // count)
-
-        def add(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            start = jnp.minimum(k * height, len(X) - height)  # the last block overlaps
-            fresh = start + jnp.arange(height) >= k * height
-            response, weight, real = jax.tree.map(
-                lambda a: jax.lax.dynamic_slice_in_dim(a, start, height, -1), columns
-            )
-            rows = jax.lax.dynamic_slice_in_dim(X, start, height)
+        def add(cut: Any, fresh: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            rows = cut(X, 0)
+            response, weight, real = jax.tree.map(lambda a: cut(a, -1), columns)
             counted = fresh if real is None else fresh & real
             table, sums = _table(rows, response, weight, counted, shift)
             factor = jnp.linalg.qr(jnp.concatenate([state[0], table]), mode="r")
             return factor, state[1] + sums
 
         empty = jnp.zeros((width, width)), jnp.zeros((2, width))
-        factor, sums = jax.lax.fori_loop(0, count, add, empty)
+        factor, sums = fold_blocks(
+            add, len(X), max(_ON_DEVICE // width, 4 * width), empty
+        )
         return shards.stacked(factor), shards.total(sums)
 
     given = shards.along(0), shards.along_last(columns), EVERYWHERE

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlin.backend import Array, fetch, kernel, namespace
 from jaxlin.design import Resident, Sparse
+from jaxlin.design.sampling import draw_rows
 from jaxlin.design.shards import Shards
 from jaxlin.runtime import staging
 from jaxlin.runtime.blocks import Blocks
@@ -17,7 +18,6 @@ from jaxlin.runtime.epochs import Feeder, Lanes
 from jaxlin.runtime.progress import Tick
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers import scaling
-from jaxlin.solvers.curvature import draw_rows
 from jaxlin.solvers.epoch import Descent, Track, Walker
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.sgd import SGD, Terrain

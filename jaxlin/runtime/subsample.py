@@ -3,10 +3,11 @@
 import numpy as np
 
 from jaxlin.backend import Array
+from jaxlin.design.sampling import draw_rows
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.runtime.blocks import Blocks, host_matrix
+from jaxlin.runtime.data import centred_rows
 from jaxlin.solvers import Newton
-from jaxlin.solvers.curvature import draw_rows
 from jaxlin.solvers.problem import Problem
 
 _ROWS_PER_UNKNOWN = 40
@@ -21,7 +22,7 @@ def sample_of(problem: Problem) -> Problem | None:
     part = problem.rows(draw_rows(problem.weight, n, size))
     held = part.design
     if not design.matrix.streamed:  # memory may be too small even for a sample
-        rows = held.matrix.raw(slice(None)) - design.matrix.shift  # type: ignore[attr-defined]
+        rows = centred_rows(held.matrix, slice(None))
         held = design.replace(matrix=host_matrix(rows, design.matrix.dtype))
     weight = np.full(size, 1 / size, problem.weight.dtype)
     return part.replace(design=held, weight=weight, known={})
