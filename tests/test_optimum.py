@@ -10,6 +10,8 @@ from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 import jaxlin as jl
+from jaxlin.runtime import blocks, near_kinks, single
+from jaxlin.solvers import newton_hessians
 from tests.certificate import Objective, value, violation
 from tests.problems import KINDS, MODELS, targets
 
@@ -305,3 +307,40 @@ def test_independent_batches_of_fits_run_side_by_side():
     fit = jax.vmap(lambda X: jl.solve(X, X[:, 0]).coef[0])
     first, second = jax.jit(lambda a, b: (fit(a), fit(b)))(*X)
     np.testing.assert_allclose([first, second], 1)
+
+
+def make_tall(kind, rows):
+    rng = np.random.default_rng(1)
+    X = np.vstack([KINDS[kind](rng) for _ in range(rows // 90)])
+    return rng, X, targets(rng, X)
+
+
+@pytest.mark.parametrize("name", ["hinge", "l1 hinge", "svr", "quantile", "median"])
+@pytest.mark.parametrize("kind", ["plain", "one-hot", "degenerate", "outlier"])
+def test_rows_far_from_a_kink_may_be_merged(kind, name, monkeypatch):
+    rng, X, ys = make_tall(kind, 900)
+    X[:, 0] *= np.arange(len(X)) < 5  # a rare column, which the near rows can miss
+    weight, offset = rng.integers(0, 4, len(X)) * 1.0, 0.1 * rng.normal(size=len(X))
+    model, target, goal = MODELS[name](1e-3, weight.sum())
+    merged, merge = [], near_kinks._merged
+    monkeypatch.setattr(near_kinks, "_merged", lambda *a: merged.append(1) or merge(*a))
+    y = ys[target]
+    assert_optimal(model.fit(X, y, weight), goal, X, y, weight)
+    assert merged
+    if target == "real":
+        assert_optimal(model.fit(X, y + offset, weight, offset), goal, X, y, weight)
+
+
+@pytest.mark.parametrize("kind", ["plain", "mixed units", "timestamps", "outlier"])
+def test_float32_hessian_products_leave_the_optimum(kind, monkeypatch):
+    monkeypatch.setattr(blocks, "SMALL", 100)
+    for module in single, newton_hessians:
+        monkeypatch.setattr(module, "cheaper_form", lambda design: "operator")
+    verdicts, is_tame = [], single._is_tame
+    monkeypatch.setattr(
+        single, "_is_tame", lambda p: verdicts.append(is_tame(p)) or verdicts[-1]
+    )
+    _, X, ys = make_tall(kind, 2000)
+    model, target, goal = MODELS["softmax"](1e-4, len(X))
+    assert_optimal(model.fit(X, ys[target]), goal, X, ys[target])
+    assert verdicts == [kind != "outlier"]

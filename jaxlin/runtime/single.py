@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from jaxlin.design.sampling import draw_rows
 from jaxlin.runtime.blocks import Blocks, host_matrix
+from jaxlin.runtime.data import centred_rows
 from jaxlin.runtime.threads import for_each
 from jaxlin.solvers.hessian import cheaper_form
 from jaxlin.solvers.problem import Problem
 
+_TAILS = 1e4  # how far a column's mean square may exceed that of its typical rows
 _RANGE = 1e16  # of the columns' mean squares, so that no product leaves float32's
 
 
@@ -19,8 +22,7 @@ def offer_single(problem: Problem) -> None:
     wanted = problem.penalty.smooth and cheaper_form(design) == "operator"
     if not (in_memory and wanted and matrix.dtype == np.float64):
         return
-    squares = problem.moment("squares")
-    if squares.max() > _RANGE or ((squares > 0) & (squares < 1 / _RANGE)).any():
+    if not _is_tame(problem):
         return
     copy = np.empty(matrix.shape, np.float32)
 
@@ -29,3 +31,14 @@ def offer_single(problem: Problem) -> None:
 
     for_each(fill, len(copy), max(16, 2**18 // matrix.shape[1]))
     known["single"] = host_matrix(copy, np.float32)
+
+
+def _is_tame(problem: Problem) -> bool:
+    """Rounding errors in far rows would drown the curvature of the ordinary ones."""
+    n, p = problem.design.matrix.shape
+    squares = problem.moment("squares")[:p]
+    if squares.max() > _RANGE or ((squares > 0) & (squares < 1 / _RANGE)).any():
+        return False
+    rows = centred_rows(problem.design.matrix, draw_rows(problem.weight, n, 31))
+    typical = np.median(abs(rows - np.median(rows, axis=0)), axis=0)
+    return bool((squares <= _TAILS * (typical**2 + problem.penalty.l2[:p])).all())

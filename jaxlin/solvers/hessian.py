@@ -5,7 +5,7 @@ from typing import Literal
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, clip, namespace, stack_map, static
+from jaxlin.backend import Array, Frozen, clip, namespace, pick, stack_map, static
 from jaxlin.design import Dense, Design, Resident, Sparse
 from jaxlin.solvers.curvature import Curvature, Softmax, sampled_gram
 from jaxlin.solvers.linalg import (
@@ -197,14 +197,19 @@ class Operator(Frozen):
 
     def solve(self, rhs: Array, ridge: Array, free: Array, tol: Array) -> Array:
         keep = True if free is None else free
-        return conjugate_gradients(
+        precondition, rhs = self.kept or self.inverse(ridge, free), keep * rhs
+        step = conjugate_gradients(
             lambda v: keep * (self.dot(v) + ridge * v),
-            self.kept or self.inverse(ridge, free),
-            keep * rhs,
+            precondition,
+            rhs,
             tol if self.matrix is None else 1e-8,
             _CG_STEPS,
             self.floor,
         )[0]
+        if free is not None or self.matrix is not None:
+            return step
+        # Where rounding leaves no curvature, a step of zero would pass for convergence.
+        return pick(step.any(), step, precondition(rhs))
 
 
 Hessian = Explicit | Operator
