@@ -227,3 +227,13 @@ def test_a_users_loss_and_penalty_get_solvers_paths_and_gradients(loss, y):
     )(jnp.asarray([0 * nudges[0], *nudges]))
     assert best.converged and values[0] <= values.min() + 1e-12
     assert_matches_differences(lambda point: score(fit(point)), point, rtol=1e-3)
+
+
+@pytest.mark.parametrize("gap", [1.0, 1e-5])
+def test_ridge_gradient_is_accurate_at_any_conditioning(gap):
+    A = np.c_[X, X[:, 0] + gap * np.random.default_rng(6).normal(size=len(X))]
+    alpha, y = 1e-11, YS["real"]
+    slope = jax.jacfwd(lambda a: jl.solve(A, y, penalty=penalties.L2(a)).coef)(alpha)
+    u, s, vt = np.linalg.svd((A - A.mean(axis=0)) / len(A) ** 0.5, False)
+    want = -((y - y.mean()) / len(A) ** 0.5 @ u * s / (s * s + alpha) ** 2) @ vt
+    np.testing.assert_allclose(slope, want, atol=1e-4 * abs(want).max())

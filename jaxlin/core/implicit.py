@@ -15,7 +15,7 @@ from jaxlin.core.moments import written_out
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.solvers.base import Result, Solver, run
 from jaxlin.solvers.curvature import Curvature
-from jaxlin.solvers.direct import Cholesky, has_kernel_form
+from jaxlin.solvers.direct import Cholesky, factor_once, has_kernel_form, is_mild
 from jaxlin.solvers.hessian import (
     Explicit,
     Operator,
@@ -23,7 +23,7 @@ from jaxlin.solvers.hessian import (
     sample_size,
 )
 from jaxlin.solvers.lagrangian import Multipliers, stack_kinks
-from jaxlin.solvers.linalg import conjugate_gradients
+from jaxlin.solvers.linalg import LinearMap, cho_solve, conjugate_gradients
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
 
@@ -33,6 +33,8 @@ _CG_STEPS = 2000
 #: Maps (inputs, θ) to the loss's gradient, and inputs to the penalty.
 Gradient = Callable[[Any, Array], Array]
 PenaltyOf = Callable[[Any], Regulariser]
+#: Maps the Hessian and a right-hand side to the solution, on the free coordinates.
+Solve = Callable[[LinearMap, Array], Array]
 
 
 @jax.custom_jvp
@@ -66,7 +68,7 @@ def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Result, Result]:
     def rebuild(values: list[Array]) -> Problem:
         changed = dict(zip(moving, values, strict=True))
         merged = [changed.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return written_out(tree.unflatten(merged))
+        return tree.unflatten(merged)
 
     values, moves = [leaves[i] for i in moving], [dots[i] for i in moving]
     tangent = jax.tree.map(_no_tangent, result)
@@ -94,12 +96,12 @@ def _smooth_tangent(
     rebuild: Callable[[Any], Problem], values: Any, moves: Any, theta: Array
 ) -> Array:
     def gradient(values: Any, theta: Array) -> Array:
-        problem = rebuild(values)
+        problem = written_out(rebuild(values))
         slope = problem.loss.derivatives(problem.predict(theta), problem.y)[1]
         return problem.design.tdot(problem.weight * slope)
 
     fixed, at = jax.lax.stop_gradient((rebuild(values), theta))
-    curvature = fixed.evaluate(fixed.predict(at)).curvature
+    curvature = fixed.evaluate(written_out(fixed).predict(at)).curvature
     respond = _response(
         gradient, lambda v: rebuild(v).penalty, values, theta, fixed, curvature
     )
@@ -157,8 +159,10 @@ def _response(
     curvature: Curvature,
 ) -> Callable[[Any], Array]:
     """The linear map from a change of the inputs to the change of the optimum."""
-    design, eps = fixed.design, fixed.design.eps
-    hessian = Operator.of(design, curvature)
+    eps, summary = fixed.design.eps, fixed.summary
+    hessian = (
+        Operator.of(fixed.design, curvature) if summary is None else summary.hessian
+    )
     # This keeps derivatives finite where the optimum is not unique.
     jitter = 16 * eps * hessian.diagonal + (hessian.diagonal + fixed.penalty.l2 == 0)
     if isinstance(fixed.penalty, UserRegulariser):
@@ -181,16 +185,10 @@ def _response(
     low, high = fixed.penalty.face(theta)
     free = (low < theta) & (theta < high)
     ridge = fixed.penalty.l2 + jitter
-    if fixed.known or cheaper_form(design) == "matrix":
-        known = (fixed.known or {}).get("gram")
-        matrix = (
-            curvature.gram(design, sample_size(design, 100)) if known is None else known
-        )
-        hessian = hessian.replace(matrix=Explicit(matrix, eps))
-    if has_kernel_form(design, 2000) and fixed.penalty.smooth:
-        precondition = hessian.by_rows(ridge)
+    if summary is None:
+        solve = _by_iteration(fixed, hessian, ridge, free)
     else:
-        precondition = hessian.inverse(ridge, None if fixed.penalty.smooth else free)
+        solve = _by_summary(fixed, ridge, free)
 
     def stationarity(inputs: Any, theta: Array) -> Array:
         return free * (gradient(inputs, theta) + penalty_of(inputs).slope(theta))
@@ -203,20 +201,54 @@ def _response(
 
     curve = jax.linearize(lambda theta: stationarity(inputs, theta), theta)[1]
 
-    def solve(matvec: Callable[[Array], Array], rhs: Array) -> Array:
-        x, _ = conjugate_gradients(
-            matvec, precondition, free * rhs, eps**0.7, _CG_STEPS
-        )
-        return x + ~free * rhs
-
     def respond(moves: Any) -> Array:
-        d_pinned = jax.jvp(pinned, (inputs,), (moves,))[1]
-        push = jax.jvp(stationarity, (inputs, theta), (moves, d_pinned))[1]
+        if fixed.penalty.lower is None and fixed.penalty.upper is None:
+            d_pinned = 0.0
+            push = jax.jvp(lambda i: stationarity(i, theta), (inputs,), (moves,))[1]
+        else:
+            d_pinned = jax.jvp(pinned, (inputs,), (moves,))[1]
+            push = jax.jvp(stationarity, (inputs, theta), (moves, d_pinned))[1]
         return d_pinned - jax.lax.custom_linear_solve(
             lambda v: curve(free * v) + jnp.where(free, jitter, 1) * v,
             push,
-            solve,
+            lambda matvec, rhs: solve(matvec, free * rhs) + ~free * rhs,
             symmetric=True,
         )
 
     return respond
+
+
+def _by_iteration(
+    fixed: Problem, hessian: Operator, ridge: Array, free: Array
+) -> Solve:
+    design, eps, smooth = fixed.design, fixed.design.eps, fixed.penalty.smooth
+    if hessian.matrix is None and cheaper_form(design) == "matrix":
+        matrix = hessian.curvature.gram(design, sample_size(design, 100))
+        hessian = hessian.replace(matrix=Explicit(matrix, eps))
+    if smooth and has_kernel_form(design, 2000):
+        precondition = hessian.by_rows(ridge)
+    else:
+        precondition = hessian.inverse(ridge, None if smooth else free)
+    return lambda matvec, rhs: conjugate_gradients(
+        matvec, precondition, rhs, eps**0.7, _CG_STEPS
+    )[0]
+
+
+def _by_summary(fixed: Problem, ridge: Array, free: Array) -> Solve:
+    """Least squares reads the data again only if it is badly conditioned."""
+    gram = fixed.summary.hessian
+    on_face = gram.matrix
+    if not fixed.penalty.smooth:
+        on_face = jnp.where(free & free[:, None], on_face, 0)
+    factor, diagonal, growth = factor_once(on_face, fixed.penalty.l2)
+    doubtful = ~is_mild(growth, gram.eps) & ~jnp.isnan(diagonal.sum())
+
+    def on_data(rhs: Array) -> Array:
+        design, curvature = written_out(fixed).design, Curvature(fixed.weight)
+        hessian = Operator(design, curvature, gram.diagonal, matrix=gram)
+        solve = _by_iteration(fixed, hessian, ridge, free)
+        return solve(lambda v: free * (hessian.dot(v) + ridge * v), rhs)
+
+    return lambda _, rhs: only_if(
+        doubtful, lambda: on_data(rhs), cho_solve(factor, rhs)
+    )

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxlin.backend import Array
 from jaxlin.batching import batched_on_cpu
+from jaxlin.core.compilation import SMALL, compiled
 from jaxlin.core.inputs import as_floats, refuse_lossy_float32, staged
 from jaxlin.core.solve import with_any_mesh
 from jaxlin.solvers.pseudoinverse import pseudoinverse, row_basis
@@ -27,10 +28,9 @@ def lstsq(A: Any, b: Any) -> tuple[Array, Array, Array, Array]:
         )
     refuse_lossy_float32(A, "A")
     refuse_lossy_float32(b, "b")
-    return _placed(staged(A), staged(b))
+    return compiled(_placed, A.size <= SMALL)(staged(A), staged(b))
 
 
-@jax.jit
 def _placed(A: Array, b: Array) -> tuple[Array, Array, Array, Array]:
     return with_any_mesh(_lstsq, A)(A, b)
 

@@ -22,6 +22,7 @@ from jaxlin.solvers.quadratic import Quadratic
 
 _NARROW = 12  # columns: a sum for each fits in the registers
 _SHORT = 1000  # rows: a running sum of so few stays accurate
+_PANEL = 64  # columns
 _ON_ACCELERATOR = 2**27  # entries in a block
 
 Sums = tuple[Array, ...]
@@ -97,9 +98,24 @@ def _of_block(
     X: Array, shift: Array, y: Array, root: Array = None
 ) -> tuple[Array, Sums]:
     root = jnp.full(len(X), len(X) ** -0.5, X.dtype) if root is None else root
-    Z, y = (X - shift) * root[:, None], y * root
-    gram = lax.dot_general(Z, Z, (((0,), (0,)), ((), ())))
-    return shift, (gram, root @ Z, y @ Z, root @ y, y @ y)
+    y, p = y * root, X.shape[1]
+    # XLA has no symmetric product, but panels of columns can skip the mirrored tiles.
+    count = min(max(p // _PANEL, 1), 4) if on_one_cpu() and X.size > CACHED // 4 else 1
+    spans = [slice(p * i // count, p * (i + 1) // count) for i in range(count)]
+    panels = [(X[:, span] - shift[span]) * root[:, None] for span in spans]
+    tiles = {
+        (i, j): lax.dot_general(panels[i], panels[j], (((0,), (0,)), ((), ())))
+        for i in range(count)
+        for j in range(i + 1)
+    }
+    gram = jnp.block(
+        [
+            [tiles[i, j] if j <= i else tiles[j, i].T for j in range(count)]
+            for i in range(count)
+        ]
+    )
+    mean, cross = (jnp.concatenate([v @ Z for Z in panels]) for v in (root, y))
+    return shift, (gram, mean, cross, root @ y, y @ y)
 
 
 def _of_batch(

@@ -1,5 +1,6 @@
 """`solve`, `path` and `objective`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +10,13 @@ from jax.sharding import PartitionSpec
 
 from jaxlin.backend import Array
 from jaxlin.core.chunks import in_chunks
+from jaxlin.core.compilation import SMALL, compiled
 from jaxlin.core.implicit import optimum
 from jaxlin.core.inputs import Inputs, as_floats
 from jaxlin.core.moments import summarised
 from jaxlin.core.solution import Solution, linear
 from jaxlin.design import Dense, Design
-from jaxlin.losses import Loss, Squared
+from jaxlin.losses import Loss, PiecewiseLinear, Squared
 from jaxlin.penalties import Penalty, Separable
 from jaxlin.solvers import Cholesky, ProximalGradient, Solver
 from jaxlin.solvers.choice import choose
@@ -57,10 +59,8 @@ def solve(
     init : Solution
         Where to start.
     """
-    inputs = Inputs.of(
-        X, y, loss, penalty, sample_weight, offset, fit_intercept, intercept_penalty
-    )
-    return _fit(inputs, None, _as_solver(solver), init)
+    model = loss, penalty, sample_weight, offset, fit_intercept, intercept_penalty
+    return _call(Inputs.of(X, y, *model), None, solver, init)
 
 
 def path(
@@ -88,10 +88,8 @@ def path(
         )
     if penalty is None:
         raise ValueError("path needs a penalty for alphas to multiply.")
-    inputs = Inputs.of(
-        X, y, loss, penalty, sample_weight, offset, fit_intercept, intercept_penalty
-    )
-    return _fit(inputs, alphas, _as_solver(solver), init)
+    model = loss, penalty, sample_weight, offset, fit_intercept, intercept_penalty
+    return _call(Inputs.of(X, y, *model), alphas, solver, init)
 
 
 def objective(
@@ -127,12 +125,15 @@ def objective(
     return value
 
 
-def _as_solver(solver: Any) -> Solver | None:
+def _call(inputs: Inputs, alphas: Array, solver: Any, init: Any) -> Solution:
     if not (solver is None or isinstance(solver, Solver)):
         raise ValueError(
             f"solver must be None or like solvers.Newton(), not {solver!r}."
         )
-    return solver
+    few_steps = solver is None and not isinstance(inputs.loss, PiecewiseLinear)
+    single = alphas is None and inputs.y.ndim == 1
+    brief = few_steps and single and math.prod(inputs.matrix.shape) <= SMALL
+    return compiled(_fit, brief)(inputs, alphas, solver, init)
 
 
 def with_any_mesh(function: Callable[..., Any], matrix: Any) -> Callable[..., Any]:
@@ -149,7 +150,6 @@ def with_any_mesh(function: Callable[..., Any], matrix: Any) -> Callable[..., An
     return placed
 
 
-@jax.jit
 def _fit(inputs: Inputs, alphas: Array, solver: Any, init: Any) -> Solution:
     def fit(matrix: Any) -> Solution:
         given = inputs.replace(matrix=matrix)

@@ -34,6 +34,21 @@ def has_kernel_form(design: Design, most_rows: int = 8000) -> bool:
     return wide and shard_count(design.matrix.values) == 1  # type: ignore[attr-defined]
 
 
+def factor_once(matrix: Array, ridge: Array) -> tuple[Array, Array, Array]:
+    """A traced factor, the diagonal, and a lower bound on the condition number."""
+    diagonal = _diagonal(matrix) + ridge
+    diagonal = diagonal + (diagonal == 0)
+    on_diagonal = np.eye(len(matrix), dtype=bool)
+    factor = traced_cholesky.factor(jnp.where(on_diagonal, diagonal, matrix))
+    growth = (diagonal / _diagonal(factor) ** 2).max()
+    return factor, diagonal, jnp.where(factor[-1, -1] > 0, growth, jnp.inf)
+
+
+def is_mild(growth: Array, eps: float) -> Array:
+    """Whether a solve with the Gram matrix needs no refinement against the data."""
+    return growth < eps**-0.25
+
+
 class _Search(NamedTuple):
     error: Array
     gradient: Array
@@ -115,17 +130,12 @@ class Cholesky(ConjugateGradient):
     def from_summary(self, problem: Problem) -> Result:
         """A traced solve without the data, `converged` if the conditioning is good."""
         q, l2, eps = problem.summary, problem.penalty.l2, problem.design.eps
-        on_diagonal = np.eye(len(l2), dtype=bool)
-        diagonal = _diagonal(q.hessian.matrix) + l2
-        diagonal = diagonal + (diagonal == 0)
-        matrix = jnp.where(on_diagonal, diagonal, q.hessian.matrix)
-        factor = traced_cholesky.factor(matrix)
+        factor, diagonal, growth = factor_once(q.hessian.matrix, l2)
         step = cho_solve(factor, -q.gradient - l2 * q.anchor)
-        # Two lower bounds on the condition number: the pivots, and cancellation in θ.
+        # Cancellation in θ is another lower bound on the condition number.
         spread = inner(diagonal * step, step)
-        growth = (diagonal / _diagonal(factor) ** 2).max()
         growth = jnp.maximum(growth, ratio(spread, 2 * q.value))
-        converged = (growth < eps**-0.25) & jnp.isfinite(spread)
+        converged = is_mild(growth, eps) & jnp.isfinite(spread)
         return Result(q.anchor + step, eps * growth, converged, np.int32(1))
 
     def from_data(self, problem: Problem, theta: Array) -> Result:
