@@ -119,15 +119,23 @@ class Blocks(Frozen):
         return z
 
     def tdot(self, r: Array) -> Array:
-        n = self.shape[0]
+        n, p = self.shape
         if not self._direct:
             return add_up(
                 lambda s: self._on_block(s, lambda block: block.tdot(r[..., s])),
                 n,
                 self._height(_CACHED),
             )
-        height = self._height(_REREAD if self.dtype == np.float64 else SMALL, 500)
-        sums = add_up(lambda s: Dense(self.values[s]).tdot(r[..., s]), n, height)
+        if n <= min(p, 5000):  # shared out by columns, there is nothing to add up
+            r, sums = r.astype(self.dtype), np.empty((*r.shape[:-1], p), self.dtype)
+            for_each(
+                lambda s: np.matmul(r, self.values[:, s], out=sums[..., s]),
+                p,
+                min(p - (n * p > 2 * SMALL), _STREAMED // n),
+            )
+        else:
+            height = self._height(_REREAD if self.dtype == np.float64 else SMALL, 500)
+            sums = add_up(lambda s: Dense(self.values[s]).tdot(r[..., s]), n, height)
         return sums - r.sum(axis=-1, keepdims=True) * self.shift
 
     def squares(self, weight: Array) -> Array:

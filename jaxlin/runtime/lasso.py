@@ -1,41 +1,100 @@
-"""Least squares with L1 terms or bounds. Many penalties are solved as one batch."""
+"""Least squares with L1 terms or bounds. Fits with many penalties share their work."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from jaxlin.backend import Array
 from jaxlin.losses import Squared
+from jaxlin.runtime import screening
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.task import Fit, Task
+from jaxlin.runtime.threads import in_shares
 from jaxlin.solvers import Newton, ProximalGradient, WorkingSet
 from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.hessian import Explicit
-from jaxlin.solvers.linalg import ratio
+from jaxlin.solvers.pivoting import EXACT, ActiveSet
 from jaxlin.solvers.proximal import minimise
-from jaxlin.solvers.quadratic import Quadratic
+from jaxlin.solvers.quadratic import Quadratic, duality_gap
 from jaxlin.solvers.regulariser import Regulariser
+
+#: For each target, the strengths and the θ of its last two fits.
+_Latest = dict[int, list[tuple[float, Array]]]
 
 
 def fit_lassos(
     data: Data, tasks: list[Task], from_moments: bool
 ) -> Iterator[tuple[int, Fit]]:
-    """Fit the tasks in order, in batches that each start from the one before."""
-    design = data.design
-    size = 25 if from_moments and data.total > 2 * design.size else 10
-    latest: dict[int, list[tuple[float, Array]]] = {}
+    """Fit tasks that are in order of falling strength. Yields each one's place and fit."""
+    paths: dict[int, list[int]] = {}
+    for place, task in enumerate(tasks):
+        paths.setdefault(task.target, []).append(place)
+    screened = tasks[0].terms.l1 is not None and screening.applies(data)
+    # Many targets with one penalty each have no path to follow, but can share products.
+    if not (from_moments or screened) or len(paths) == len(tasks) > 4:
+        yield from enumerate(_in_batches(data, tasks, from_moments, {}))
+        return
+    follow = _on_moments if from_moments else _by_screening
+    for places in paths.values():
+        yield from zip(places, follow(data, [tasks[i] for i in places]), strict=True)
+
+
+def _on_moments(data: Data, tasks: list[Task]) -> Iterator[Fit]:
+    solver, theta = (
+        ActiveSet(screening.rank(data), in_shares),
+        _start(data, tasks[0], {}),
+    )
+    for first in range(0, len(tasks), 25):
+        batch = tasks[first : first + 25]
+        penalties = [task.regulariser(data) for task in batch]
+        q = _quadratic(data, tasks[0].target, Regulariser.stack(penalties))
+        thetas = solver.follow(q, penalties[0].feasible(theta))
+        theta = thetas[-1]
+        if len(batch) == 1:
+            q, thetas = q.replace(penalty=penalties[0]), theta
+        slope = q.slope(thetas)
+        optimality = q.optimality(thetas, slope)
+        result = Result(thetas, optimality, optimality <= EXACT, 1)
+        if not result.converged.all():  # too badly conditioned for the tableau
+            tol = min(task.tol for task in batch)
+            thetas = np.where(np.isfinite(thetas), thetas, q.penalty.feasible(q.anchor))
+            result = minimise(q, thetas, tol, _budget(batch[0]))
+            theta, slope = np.atleast_2d(result.theta)[-1], result.work.slope
+            solver.forget()
+        gaps = duality_gap(q.penalty, result.theta, slope)
+        yield from _fits(data, batch, result._replace(work=gaps), "active-set")
+
+
+def _by_screening(data: Data, tasks: list[Task]) -> Iterator[Fit]:
+    penalty, target = tasks[0].regulariser(data), tasks[0].target
+    data.problem(Squared(), penalty, target)  # checks the values
+    path = screening.Screening(
+        data, tasks, penalty.feasible(_start(data, tasks[0], {}))
+    )
+    for result in path.results(_budget(tasks[0])):
+        batch = tasks[path.done - len(result.theta) : path.done]
+        yield from _fits(data, batch, result, "working-set")
+    rest = [task._replace(start=None) for task in tasks[path.done :]]
+    latest = {target: [(0.0, path.last.theta)]}
+    if rest:
+        first = rest[0]._replace(max_iter=_budget(rest[0]) - path.rounds)
+        fit = next(_in_batches(data, [first], False, latest))
+        yield fit._replace(n_iter=fit.n_iter + path.rounds)
+        yield from _in_batches(data, rest[1:], False, latest)
+
+
+def _in_batches(
+    data: Data, tasks: list[Task], from_moments: bool, latest: _Latest
+) -> Iterator[Fit]:
+    """Advance several fits as one matrix iteration, starting from the batch before."""
+    size = 25 if from_moments and data.total > 2 * data.design.size else 10
     for first in range(0, len(tasks), size):
         batch = tasks[first : first + size]
-        penalties = [task.regulariser(data) for task in batch]
-        targets = np.array([task.target for task in batch])
-        starts = np.array([_start(data, task, latest) for task in batch])
-        if len(batch) == 1:  # plain vectors are quicker than a batch of one
-            penalty, target, theta = penalties[0], targets[0], starts[0]
-        else:
-            penalty, target, theta = Regulariser.stack(penalties), targets, starts
-        tol = min(task.tol for task in batch)
-        max_iter = batch[0].max_iter or ProximalGradient.max_iter
-        theta = penalty.feasible(theta)
+        penalty = _together([task.regulariser(data) for task in batch])
+        target = _together([task.target for task in batch])
+        theta = penalty.feasible(_together([_start(data, t, latest) for t in batch]))
+        tol, max_iter = min(task.tol for task in batch), _budget(batch[0])
         if from_moments:
             name = "proximal-gradient"
             result = minimise(_quadratic(data, target, penalty), theta, tol, max_iter)
@@ -44,36 +103,53 @@ def fit_lassos(
             solver = WorkingSet if penalty.l1 is not None else ProximalGradient
             name = "working-set" if solver is WorkingSet else "proximal-gradient"
             result = run(solver(tol, max_iter), problem, theta)
-        thetas = result.theta.reshape(len(batch), -1)
-        coefs, intercepts = design.model(thetas, data.shift)
-        optimality, converged = (
-            result.optimality.reshape(-1),
-            result.converged.reshape(-1),
-        )
-        blurred = _blurred(data, thetas, targets)
-        gaps = _gap(penalty, result.theta, result.work.slope).reshape(-1)
-        for i, task in enumerate(batch):
+        for task, theta in zip(batch, np.atleast_2d(result.theta), strict=True):
             last = latest.get(task.target, [])[-1:]
-            latest[task.target] = [*last, (task.terms.strength(), thetas[i])]
-            status = bool(converged[i]), float(optimality[i]), result.n_iter
-            fit = Fit(coefs[i], intercepts[i], *status, name, float(gaps[i]))
-            if from_moments and blurred[i] and result.n_iter < max_iter:
-                fit = Fit.of(
-                    design, data.shift, _sharpen(data, task, thetas[i]), "newton"
-                )
-            yield first + i, fit
+            latest[task.target] = [*last, (task.terms.strength(), theta)]
+        gaps = duality_gap(penalty, result.theta, result.work.slope)
+        yield from _fits(data, batch, result._replace(work=gaps), name)
 
 
-def _start(
-    data: Data, task: Task, latest: dict[int, list[tuple[float, Array]]]
-) -> Array:
+def _budget(task: Task) -> int:
+    return ProximalGradient.max_iter if task.max_iter is None else task.max_iter
+
+
+def _together(items: list[Any]) -> Any:
+    """Stacked, except that plain vectors are quicker than a batch of one."""
+    if len(items) == 1:
+        return items[0]
+    return (
+        Regulariser.stack(items)
+        if isinstance(items[0], Regulariser)
+        else np.array(items)
+    )
+
+
+def _fits(data: Data, tasks: list[Task], result: Result, name: str) -> Iterator[Fit]:
+    """The fits in a result whose `work` is their duality gaps."""
+    design, thetas = data.design, result.theta.reshape(len(tasks), -1)
+    coefs, intercepts = design.model(thetas, data.shift)
+    converged, optimality, gaps = (
+        a.reshape(-1).tolist()
+        for a in (result.converged, result.optimality, result.work)
+    )
+    blurred = _blurred(data, thetas, [task.target for task in tasks])
+    for i, task in enumerate(tasks):
+        if blurred[i] and result.n_iter < _budget(task):
+            yield Fit.of(design, data.shift, _sharpen(data, task, thetas[i]), "newton")
+        else:
+            status = converged[i], optimality[i], result.n_iter
+            yield Fit(coefs[i], intercepts[i], *status, name, gaps[i])
+
+
+def _start(data: Data, task: Task, latest: _Latest) -> Array:
     """Between changes of sign, a lasso's coefficients are linear in its strength."""
     if task.start is not None:
         return data.design.unknowns(*task.start, data.shift)
     if task.target not in latest:
         return _origin(data, task.target)
     (far, older), (near, theta) = latest[task.target][0], latest[task.target][-1]
-    if far == near:
+    if not far > near > 0:
         return theta
     guess = theta + (theta - older) * min(
         (near - task.terms.strength()) / (far - near), 25
@@ -95,16 +171,6 @@ def _quadratic(data: Data, target: Array, penalty: Regulariser) -> Quadratic:
     return Quadratic(
         hessian, _origin(data, target), value, -moments.cross[target], penalty
     )
-
-
-def _gap(penalty: Regulariser, theta: Array, slope: Array) -> Array:
-    """To first order, the duality gap of the rescaled residual."""
-    violation = abs(penalty.violation(theta, slope))
-    gap = np.vecdot(violation, abs(theta))
-    if penalty.l1 is None:
-        return gap
-    excess = ratio(violation, penalty.l1).max(axis=-1)
-    return gap + np.minimum(excess, 1) * np.vecdot(penalty.l1, abs(theta))
 
 
 def _blurred(data: Data, thetas: Array, targets: Array) -> Array:

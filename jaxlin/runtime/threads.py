@@ -15,6 +15,8 @@ from jaxlin.runtime.progress import rows_read
 
 T = TypeVar("T")
 
+_WORTH_SHARING = 1e7  # multiplications in a matrix product
+
 
 class _BlasScope:
     """Holds BLAS to one thread. The setting is process-wide, so it has one owner.
@@ -111,3 +113,11 @@ def add_up(term: Callable[[slice], Any], count: int, block: int) -> Any:
 
 def for_each(action: Callable[[slice], Any], count: int, block: int) -> None:
     share_out(lambda blocks: [action(span) for span in blocks], count, block)
+
+
+def in_shares(action: Callable[[slice], Any], count: int, work: float) -> None:
+    """One call for each thread, or just one if there are few multiplications in `work`."""
+    if work < _WORTH_SHARING or count < 2:
+        action(slice(0, count))
+    else:  # in several calls if it is long, so that Ctrl-C gets its turn
+        for_each(action, count, min(count - 1, 1 + int(count * 1e10 / work)))

@@ -11,12 +11,14 @@ import numpy as np
 
 from jaxlin.backend import Array, inner, loop, namespace, pick
 from jaxlin.solvers.base import Result, Solver, State, Step, iterate
+from jaxlin.solvers.block_pivots import BlockPivots
 from jaxlin.solvers.face import settle, settle_by_prox
 from jaxlin.solvers.hessian import Explicit
 from jaxlin.solvers.linalg import LinearMap
 from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.quadratic import Quadratic, violation_size
+from jaxlin.solvers.quadratic import Quadratic
 from jaxlin.solvers.regulariser import UserRegulariser
+from jaxlin.solvers.spectral import quick_product
 
 _FACE_FOUND = 1e-4  # at this optimality the signs have all but settled
 
@@ -37,19 +39,6 @@ def _lipschitz(q: Quadratic, product: LinearMap, metric: Array) -> Array:
     )
     norm = loop(xp, lambda s: s[2] < 6, power, (first, 0 * metric[0], 0))[1]
     return xp.maximum(1.2 * norm, 0.1)
-
-
-def _quick_product(q: Quadratic) -> LinearMap:
-    """Gradient steps only choose a face, so a large matrix may serve in float32."""
-    hessian = q.hessian
-    on_host = isinstance(hessian, Explicit) and type(hessian.matrix) is np.ndarray
-    if not (on_host and len(hessian.diagonal) > 150):
-        return hessian.dot
-    present = hessian.diagonal[hessian.diagonal > 0]
-    if not len(present) or present.min() < 1e-15 or present.max() > 1e15:
-        return hessian.dot
-    single = np.asarray(hessian.matrix, np.float32)
-    return lambda v: (single @ v.astype(np.float32).T).T
 
 
 def _step_budget(theta: Array, slope: Array, q: Quadratic) -> int:
@@ -131,19 +120,8 @@ def _start(
     metric = xp.maximum(hessian.diagonal, np.finfo(theta.dtype).tiny ** 0.5).astype(
         theta.dtype
     )
-    diagonal = metric + penalty.l2
     if isinstance(penalty, UserRegulariser):
         metric = 1 / penalty.common_step(1 / metric)
-    product = _quick_product(q)
-
-    def measure(theta: Array, slope: Array, violation: Array = None) -> Array:
-        violation = penalty.violation(theta, slope) if violation is None else violation
-        value = abs(q.objective(theta, slope)) + eps * abs(q.value)
-        return violation_size(violation, theta, diagonal, value, eps).max(axis=-1)
-
-    def gain(old: Array, old_slope: Array, new: Array, slope: Array) -> Array:
-        return 0.5 * inner(old - new, slope + old_slope) - penalty.change(old, new)
-
     slope = q.slope(theta)
     zero = 0 * inner(theta, theta)
     # With a factorisation, go on to rounding level: in a badly conditioned problem a
@@ -151,8 +129,16 @@ def _start(
     aim = tol * (1e-8 if exact else 1e-3)
     first = 1 + zero[..., 0] if lanes else 1 + zero
     if not (exact or by_prox):
-        aim = xp.maximum(aim, shrink * measure(theta, slope))
+        aim = xp.maximum(aim, shrink * q.optimality(theta, slope))
     rough = xp is np and enough > 0
+    if xp is np and has_matrix and not (by_prox or lanes):
+        guess = BlockPivots.of(q, len(theta)).solve(penalty, theta)
+        if guess is not None:
+            carry = _Carry(q.slope(guess), zero, zero)
+            end = State(guess, q.optimality(guess, carry.slope), np.True_, carry)
+            if end.optimality <= aim:
+                return lambda _: end, State(theta, first, first < 0, carry)
+    product = quick_product(q)
 
     def step(state: State) -> State:
         old, (old_slope, lipschitz, damping) = state.theta, state.work
@@ -166,14 +152,16 @@ def _start(
         theta = _accelerate(q, product, old, old_slope, length, count, small)
         if not (has_matrix and len(metric) <= 64):
             # A rise shows that the estimate of the Lipschitz constant was too low.
-            rose = ~(gain(old, old_slope, theta, q.slope(theta)) >= -(eps**0.5) * value)
+            rose = ~(
+                q.gain(old, old_slope, theta, q.slope(theta)) >= -(eps**0.5) * value
+            )
             theta, lipschitz = (
                 xp.where(rose, old, theta),
                 pick(rose.any(), 2, 1) * lipschitz,
             )
         if rough:
             slope = q.slope(theta)
-            optimality = measure(theta, slope)
+            optimality = q.optimality(theta, slope)
             if (optimality <= 3 * enough).all():
                 return State(
                     theta,
@@ -189,10 +177,10 @@ def _start(
             theta = xp.where(wanted, theta, old) if lanes else theta
             theta, damping = settle(q, theta, damping, wanted, 50 if exact else 3)
         slope = q.slope(theta)
-        optimality = measure(theta, slope, violation)
+        optimality = q.optimality(theta, slope, violation)
         done = optimality <= xp.maximum(aim, enough)
         if xp is not np or not done.all():
-            stuck = gain(old, old_slope, theta, slope) <= 0.01 * eps * value
+            stuck = q.gain(old, old_slope, theta, slope) <= 0.01 * eps * value
             stuck = (
                 stuck
                 & (state.work.damping <= eps)

@@ -1,9 +1,12 @@
 """A quadratic plus a penalty: a least-squares problem, or the model of a Newton step."""
 
+import numpy as np
+
 from jaxlin.backend import Array, Frozen, fetch, inner, kernel, namespace
 from jaxlin.design import Design
 from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.hessian import Explicit, Hessian, Operator, cheaper_form
+from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.problem import Problem, advance
 from jaxlin.solvers.regulariser import Regulariser
 
@@ -34,12 +37,32 @@ class Quadratic(Frozen):
             hessian, theta, *squared_error(problem, theta, design), problem.penalty
         )
 
+    @property
+    def noise(self) -> Array:
+        """The least error in a gradient, for a column of unit length."""
+        return 8 * self.hessian.eps * (2 * abs(self.value)) ** 0.5
+
     def slope(self, theta: Array) -> Array:
         return self.gradient + self.hessian.dot(theta - self.anchor)
 
     def objective(self, theta: Array, slope: Array) -> Array:
         rise = 0.5 * inner(theta - self.anchor, slope + self.gradient)
         return self.value + rise + self.penalty(theta)
+
+    def gain(self, old: Array, old_slope: Array, new: Array, slope: Array) -> Array:
+        """The fall in the objective from `old` to `new`."""
+        return 0.5 * inner(old - new, slope + old_slope) - self.penalty.change(old, new)
+
+    def optimality(self, theta: Array, slope: Array, violation: Array = None) -> Array:
+        """The largest violation, free of units."""
+        penalty, eps = self.penalty, self.hessian.eps
+        violation = penalty.violation(theta, slope) if violation is None else violation
+        value = abs(self.objective(theta, slope)) + eps * abs(self.value)
+        least = np.finfo(theta.dtype).tiny ** 0.5
+        own = namespace(theta).maximum(self.hessian.diagonal, least).astype(theta.dtype)
+        return violation_size(violation, theta, own + penalty.l2, value, eps).max(
+            axis=-1
+        )
 
 
 def squared_error(problem: Problem, theta: Array, wrt: Design) -> tuple[Array, Array]:
@@ -58,3 +81,13 @@ def violation_size(
     noise = 8 * eps * xp.sqrt(inner(diagonal * theta, theta) + 2 * abs(objective))
     excess = xp.maximum(abs(violation) / xp.sqrt(diagonal) - noise, 0)
     return excess / (xp.sqrt(2 * abs(objective)) + noise + (noise == 0))
+
+
+def duality_gap(penalty: Regulariser, theta: Array, slope: Array) -> Array:
+    """To first order, the duality gap of the rescaled residual."""
+    violation = abs(penalty.violation(theta, slope))
+    gap = np.vecdot(violation, abs(theta))
+    if penalty.l1 is None:
+        return gap
+    excess = ratio(violation, penalty.l1).max(axis=-1)
+    return gap + np.minimum(excess, 1) * np.vecdot(penalty.l1, abs(theta))

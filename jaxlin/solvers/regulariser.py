@@ -46,7 +46,13 @@ class Regulariser(Frozen):
 
     @staticmethod
     def stack(penalties: list["Regulariser"]) -> "Regulariser":
-        return jax.tree.map(lambda *arrays: np.array(arrays), *penalties)
+        terms = zip(*((p.l2, p.l1, p.lower, p.upper) for p in penalties), strict=True)
+        return Regulariser(*(None if t[0] is None else np.array(t) for t in terms))
+
+    def at(self, index: Any) -> "Regulariser":
+        """Each of the arrays at `index`. This is quicker than `map`."""
+        arrays = self.l2, self.l1, self.lower, self.upper
+        return Regulariser(*[a if a is None else a[index] for a in arrays])
 
     def map(self, function: Any) -> Self:
         """Apply `function` to each of the arrays."""
@@ -108,6 +114,20 @@ class Regulariser(Frozen):
         if self.l1 is None:
             return self.l2 * theta
         return self.l2 * theta + self.l1 * namespace(theta).sign(theta)
+
+    def one_sided_slopes(self, theta: Array = None) -> tuple[Array, Array]:
+        """The rough part's slopes on either side of θ, or of zero; infinite at a bound."""
+        l1 = np.zeros_like(self.l2) if self.l1 is None else self.l1
+        down, up = -l1, l1
+        if theta is None:
+            theta = 0.0
+        else:
+            down, up = np.where(theta > 0, up, down), np.where(theta < 0, down, up)
+        if self.lower is not None:
+            down = np.where(theta <= self.lower, -np.inf, down)
+        if self.upper is not None:
+            up = np.where(theta >= self.upper, np.inf, up)
+        return down, up
 
     def violation(self, theta: Array, gradient: Array) -> Array:
         """The smallest subgradient of the objective, given the loss's gradient."""
