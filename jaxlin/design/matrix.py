@@ -97,7 +97,7 @@ class Design(Frozen):
         return _plus(self.matrix.dot(theta[..., :-1]), theta[..., -1:])
 
     def tdot(self, r: Array) -> Array:
-        return self._with_intercept(self.matrix.tdot(r), r)
+        return fetch(_tdot(r, self))
 
     def squares(self, weight: Array) -> Array:
         return self._with_intercept(self.matrix.squares(weight), weight)
@@ -156,6 +156,11 @@ class Design(Frozen):
 @functools.cache
 def _eps(dtype: Any) -> float:
     return float(np.finfo(dtype).eps)
+
+
+@kernel
+def _tdot(r: Array, design: Design) -> Array:
+    return design._with_intercept(design.matrix.tdot(r), r)
 
 
 @kernel

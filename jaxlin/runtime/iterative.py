@@ -156,6 +156,8 @@ def _nearly_singular(problem: Problem, result: Result) -> bool:
         free = free[free >= problem.design.width]  # softmax leaves one class redundant
     if not len(free):
         return False
+    limit, l2 = problem.design.eps**-0.35, problem.penalty.l2[free]
+    if (len(free) * result.work.matrix.diagonal()[free] < limit**2 * l2).all():
+        return False  # the penalty alone bounds the condition number
     matrix = result.work.matrix.take(free, 0).take(free, 1)
-    factor = checked_cholesky(matrix, problem.penalty.l2[free])
-    return factor.condition > problem.design.eps**-0.35
+    return checked_cholesky(matrix, l2).condition > limit

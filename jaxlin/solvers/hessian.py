@@ -5,7 +5,17 @@ from typing import Literal
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, clip, namespace, pick, stack_map, static
+from jaxlin.backend import (
+    Array,
+    Frozen,
+    clip,
+    fetch,
+    kernel,
+    namespace,
+    pick,
+    stack_map,
+    static,
+)
 from jaxlin.design import Dense, Design, Resident, Sparse
 from jaxlin.solvers.curvature import Curvature, Softmax, sampled_gram
 from jaxlin.solvers.linalg import (
@@ -100,16 +110,16 @@ class Operator(Frozen):
         return self.design.eps
 
     def dot(self, v: Array) -> Array:
-        def product(design: Design, curvature: Curvature) -> Array:
-            return design.tdot(curvature.times(design.dot(v)))
-
         def block(span: slice) -> tuple[Array, None]:
             curvature = jax.tree.map(lambda a: a[..., span], self.curvature)
-            return product(self.design.rows(span), curvature), None
+            return _product(
+                curvature.weight, curvature, self.design.rows(span), v
+            ), None
 
         by_blocks = self.design.by_blocks
         if by_blocks is None:
-            return product(self.design, self.curvature) + self.damping * v
+            image = _product(self.curvature.weight, self.curvature, self.design, v)
+            return fetch(image) + self.damping * v
         return by_blocks(block, v.size // self.design.width)[0] + self.damping * v
 
     def inverse(self, ridge: Array, free: Array = None) -> LinearMap:
@@ -213,6 +223,12 @@ class Operator(Frozen):
 
 
 Hessian = Explicit | Operator
+
+
+@kernel
+def _product(weight: Array, curvature: Curvature, design: Design, v: Array) -> Array:
+    """`weight` only tells where the rows live."""
+    return design.tdot(curvature.times(design.dot(v)))
 
 
 def sample_size(design: Design, rows_per_unknown: int) -> int | None:
