@@ -290,7 +290,7 @@ def ridge_by_qr(X, y, alpha, weight):
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_batch_in_chunks_with_awkward_members(monkeypatch, weighted):
-    monkeypatch.setattr("jaxlin.core.chunks.CACHED", 400)  # 3, 3 and 1 more
+    monkeypatch.setattr("jaxlin.core.chunks._CHUNK", 400)  # 3, 3 and 1 more
     rng = np.random.default_rng(7)
     X, y = rng.normal(size=(7, 40, 4)), rng.normal(size=(7, 40))
     X[0, :, 1] += 1e6
@@ -312,7 +312,7 @@ def test_a_batch_in_chunks_with_awkward_members(monkeypatch, weighted):
 
 
 def test_a_tall_x_is_read_in_blocks(monkeypatch):
-    monkeypatch.setattr("jaxlin.core.moments.CACHED", 1000)
+    monkeypatch.setattr("jaxlin.core.moments._CACHED", 1000)
     rng = np.random.default_rng(8)
     X, y = rng.normal(size=(1003, 3)) + [0, 1e6, 5], rng.normal(size=1003) + 1e4
     fit = jl.solve(X, y, penalty=penalties.L2(0.1))

@@ -18,7 +18,7 @@ from jaxlin.backend import Array
 
 T = TypeVar("T")
 
-CACHED = 2**19  # entries
+_CHUNK = 2**17  # entries of X
 
 
 def on_one_cpu() -> bool:
@@ -52,7 +52,7 @@ def _by_chunks(
 ) -> tuple[list[Array], list[bool]]:
     together = jax.vmap(whole, [0 if is_batched else None for is_batched in batched])
     # Fits to one X share their work on it, so they stay together.
-    count = min(size, -(-args[0].size // CACHED)) if batched[0] else 1
+    count = min(size, -(-args[0].size // _CHUNK)) if batched[0] else 1
     if count <= 1:
         results = together(*args)
         return results, [True] * len(results)
