@@ -158,7 +158,7 @@ def _of_batch(
     if not centre:
         return raw
     # Shifting costs as much again, so it waits until some mean would cancel digits.
-    squares = gram.reshape(len(X), -1)[:, :: X.shape[2] + 1]
+    squares = lax.collapse(gram, 1)[:, :: X.shape[2] + 1]
     most = 1 / (1 + float(jnp.finfo(X.dtype).eps) ** 0.16)
     far = (mean**2 > most * squares) | (level**2 > most * square[:, None])
     return lax.cond(far.any(), shifted, lambda: raw)
