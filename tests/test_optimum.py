@@ -322,6 +322,7 @@ def test_rows_far_from_a_kink_may_be_merged(kind, name, monkeypatch):
     X[:, 0] *= np.arange(len(X)) < 5  # a rare column, which the near rows can miss
     weight, offset = rng.integers(0, 4, len(X)) * 1.0, 0.1 * rng.normal(size=len(X))
     model, target, goal = MODELS[name](1e-3, weight.sum())
+    monkeypatch.setattr(near_kinks, "_FEW", 0)
     merged, merge = [], near_kinks._merged
     monkeypatch.setattr(near_kinks, "_merged", lambda *a: merged.append(1) or merge(*a))
     y = ys[target]

@@ -123,7 +123,7 @@ def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
     ):
         patience *= 3  # its steps are shorter by design
     solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
-    if isinstance(solver, solvers.AugmentedLagrangian) and near_kinks.applies(problem):
+    if isinstance(solver, solvers.AugmentedLagrangian):
         result = near_kinks.solve(solver, problem, theta)
     else:
         result = run(solver, problem, theta)

@@ -10,15 +10,17 @@ import numpy as np
 from jaxlin.backend import Array
 from jaxlin.design import Design, Sparse
 from jaxlin.losses import PiecewiseLinear
+from jaxlin.runtime import interior
 from jaxlin.runtime.blocks import host_matrix
 from jaxlin.runtime.data import centred_rows
 from jaxlin.runtime.subsample import sample_of
 from jaxlin.solvers import AugmentedLagrangian
-from jaxlin.solvers.base import Result, State, Step, iterate
+from jaxlin.solvers.base import Result
 from jaxlin.solvers.lagrangian import Multipliers, stack_kinks
 from jaxlin.solvers.problem import Problem
 
 _ATTEMPTS = 4
+_FEW = 2**15  # entries: up to this, a step costs the same on any number of rows
 
 
 class _Listed(PiecewiseLinear):
@@ -34,27 +36,27 @@ def _near_count(problem: Problem) -> int:
     return int(1.5 * (n * size) ** 0.5) + 50
 
 
-def applies(problem: Problem) -> bool:
+def _applies(problem: Problem) -> bool:
     design = problem.design
     dense = type(problem.y) is np.ndarray and not isinstance(design.matrix, Sparse)
-    share = 16 if getattr(design.matrix, "streamed", False) else 3
-    return dense and share * _near_count(problem) < design.n_rows
+    share = 16 if getattr(design.matrix, "streamed", False) else 2.5
+    large = design.matrix.entries > _FEW
+    return dense and large and share * _near_count(problem) < design.n_rows
 
 
 def solve(solver: AugmentedLagrangian, problem: Problem, theta: Array) -> Result:
+    if not _applies(problem):
+        return interior.solve(solver, problem, theta)
     design, kinks = problem.design, np.array(stack_kinks(problem.y, problem.loss))
-    theta = _round(solver, sample_of(problem) or problem, theta, 1.0, 3.0)[1].theta
-    step, rough = _round(solver, problem, theta, 0.25, 0.3)
-    away = problem.predict(rough.theta) - kinks[0]
+    theta = _round(solver, sample_of(problem) or problem, theta, 1.0, 3.0)
+    theta = _round(solver, problem, theta, 0.25, 0.3)
+    away = problem.predict(theta) - kinks[0]
     counted, count = problem.weight > 0, _near_count(problem)
     distance = np.where(counted, abs(away).min(axis=0), np.inf)
     near = np.zeros(design.n_rows, bool)
     for _ in range(_ATTEMPTS):
         near[np.argpartition(distance, count)[:count]] = True
-        part, slope = _merged(problem, kinks, near, away > 0, rough.work.slope)
-        own = rough._replace(work=Multipliers(slope, None, rough.work.width))
-        first = solver.start(part, rough.theta)[0], own
-        result = iterate(*first, solver.tol, solver.max_iter, design.eps)
+        result = interior.solve(solver, _merged(problem, kinks, near, away > 0), theta)
         now = problem.predict(result.theta) - kinks[0]
         blur = design.eps**0.75 * (abs(now) + abs(kinks[0]))
         crossed = (np.where(away > 0, -now, now) > blur).any(axis=0) & counted & ~near
@@ -69,7 +71,7 @@ def solve(solver: AugmentedLagrangian, problem: Problem, theta: Array) -> Result
             or not result.converged
         ):
             break
-    return iterate(step, rough, solver.tol, solver.max_iter, design.eps)
+    return interior.solve(solver, problem, theta)
 
 
 def _round(
@@ -78,18 +80,16 @@ def _round(
     theta: Array,
     narrowing: float,
     optimality: float,
-) -> tuple[Step, State]:
+) -> Array:
     """One rough step, with the rounding centred on each kink so that it adds no bias."""
     step, state = solver.start(problem, theta)
     _, left, right = stack_kinks(problem.y, problem.loss)
     work = Multipliers((left + right) / 2, None, narrowing * state.work.width)
-    return step, step(state._replace(optimality=np.float64(optimality), work=work))
+    return step(state._replace(optimality=np.float64(optimality), work=work)).theta
 
 
-def _merged(
-    problem: Problem, kinks: Array, near: Array, right_of: Array, slope: Array
-) -> tuple[Problem, Array]:
-    """The near rows, and a mean row for each sign of slope; and their multipliers."""
+def _merged(problem: Problem, kinks: Array, near: Array, right_of: Array) -> Problem:
+    """The near rows, and a mean row for each sign of slope."""
     design, index = problem.design, np.flatnonzero(near)
     at = kinks[0] if problem.offset is None else kinks[0] - problem.offset
     pulls = np.where(right_of, kinks[2], kinks[1]) * (problem.weight * ~near)
@@ -103,7 +103,7 @@ def _merged(
     own = np.stack([at[:, index], *kinks[1:, :, index]])
     rows = [centred_rows(design.matrix, index), design.matrix.tdot(pulls.sum(axis=1))]
     dtype = design.matrix.dtype
-    part = Problem(
+    return Problem(
         Design(host_matrix(np.concatenate(rows), dtype), design.intercept),
         np.concatenate([own, means], axis=-1, dtype=dtype),
         np.concatenate([problem.weight[index], totals], dtype=dtype),
@@ -111,4 +111,3 @@ def _merged(
         problem.penalty,
         known={},
     )
-    return part, np.concatenate([slope[:, index], means[1] + means[2]], -1, dtype=dtype)
