@@ -14,7 +14,7 @@ import numpy as np
 from jaxlin.backend import Array, Frozen, fetch, static
 from jaxlin.design import Dense, Matrix
 from jaxlin.runtime.devices import full_precision
-from jaxlin.runtime.threads import add_up, for_each
+from jaxlin.runtime.threads import add_up, for_each, in_shares
 from jaxlin.solvers.curvature import draw_rows
 
 SMALL = 2**18  # entries: up to this, threads and blocks cost more than they save
@@ -126,12 +126,13 @@ class Blocks(Frozen):
                 n,
                 self._height(_CACHED),
             )
-        if n <= min(p, 5000):  # shared out by columns, there is nothing to add up
+        if r.ndim > 1 and n <= p and self.dtype == np.float64 and not self.streamed:
+            # Shared out by columns, there are no large partial results to add up.
             r, sums = r.astype(self.dtype), np.empty((*r.shape[:-1], p), self.dtype)
-            for_each(
+            in_shares(
                 lambda s: np.matmul(r, self.values[:, s], out=sums[..., s]),
                 p,
-                min(p - (n * p > 2 * SMALL), _STREAMED // n),
+                (r.size + 10 * n) * p,  # reading an entry takes ten multiplications' time
             )
         else:
             height = self._height(_REREAD if self.dtype == np.float64 else SMALL, 500)

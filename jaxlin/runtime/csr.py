@@ -1,5 +1,6 @@
 """Sparse entries on the host, multiplied by SciPy with the rows shared among threads."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, Self
@@ -8,11 +9,16 @@ import numpy as np
 from scipy import sparse
 
 from jaxlin.backend import Array
-from jaxlin.design import Dense
 from jaxlin.runtime.threads import add_up, share_out
 
 _THREADED = 200_000  # entries
 _EXPANDED = 2**18  # entries in a block of rows that is expanded for BLAS
+
+
+def _is_even(weight: Array) -> bool:
+    if weight.ndim != 1 or not len(weight):
+        return False
+    return bool(weight[0] == weight[-1] and (weight == weight[0]).all())
 
 
 class CSR:
@@ -63,7 +69,25 @@ class CSR:
 
     def tdot(self, r: Array) -> Array:
         r = r.astype(self.dtype, copy=False)
+        return r[0] * self._sums if _is_even(r) else self._tdot(r)
+
+    def _tdot(self, r: Array) -> Array:
         return sum(self._map(lambda s: (self._part(s)[1] @ r[..., s].T).T))
+
+    @functools.cached_property
+    def _sums(self) -> Array:
+        return self._tdot(np.ones(self.shape[0], self.dtype))
+
+    @functools.cached_property
+    def _sums_of_squares(self) -> Array:
+        def term(span: slice) -> Array:
+            columns = copy.copy(self._part(span)[1])
+            columns.data = columns.data**2
+            return columns @ np.ones(columns.shape[1], self.dtype)
+
+        n, p = self.shape
+        height = n * max(_EXPANDED, 4 * p) // max(self.entries, 1) + 1
+        return add_up(term, n, height).astype(self.dtype)
 
     @functools.cached_property
     def _squared(self) -> Self:
@@ -71,16 +95,22 @@ class CSR:
         return type(self)(sparse.csr_array((X.data**2, X.indices, X.indptr), X.shape))
 
     def squares(self, weight: Array) -> Array:
+        if _is_even(weight):  # which needs no squared copy of the entries
+            return weight[0].astype(self.dtype) * self._sums_of_squares
         return self._squared.tdot(weight)
 
     def gram(self, weight: Array) -> Array:
         n, p = self.shape
+
+        def expanded(span: slice) -> Array:
+            block = self._part(span)[0].toarray()
+            if _is_even(weight[span]):
+                return weight[span.start] * np.dot(block.T, block)
+            block *= np.sqrt(weight[span, None])
+            return np.dot(block.T, block)
+
         if self.entries > 0.07 * n * p:  # so full that BLAS wins, zeros and all
-            return np.zeros((p, p)) + add_up(
-                lambda s: Dense(self.values[s].toarray()).gram(weight[s], False),
-                n,
-                max(256, _EXPANDED // p),
-            )
+            return np.zeros((p, p)) + add_up(expanded, n, max(256, _EXPANDED // p))
 
         def term(span: slice) -> Array:
             rows, columns = self._part(span)
