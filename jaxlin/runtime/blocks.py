@@ -126,13 +126,15 @@ class Blocks(Frozen):
                 n,
                 self._height(_CACHED),
             )
-        if r.ndim > 1 and n <= p and self.dtype == np.float64 and not self.streamed:
+        wide = n <= p and self.dtype == np.float64 and not self.streamed
+        if wide and (r.ndim > 1 or self.values.flags.fnc):
             # Shared out by columns, there are no large partial results to add up.
             r, sums = r.astype(self.dtype), np.empty((*r.shape[:-1], p), self.dtype)
             in_shares(
                 lambda s: np.matmul(r, self.values[:, s], out=sums[..., s]),
                 p,
-                (r.size + 10 * n) * p,  # reading an entry takes ten multiplications' time
+                (r.size + 10 * n)
+                * p,  # reading an entry takes ten multiplications' time
             )
         else:
             height = self._height(_REREAD if self.dtype == np.float64 else SMALL, 500)

@@ -1,6 +1,7 @@
 """Cross-validation folds as views of one data set, which share its passes."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +20,10 @@ def as_span(index: Array) -> Array | slice:
     return index
 
 
-def _add(a: Moments, b: Moments, factor: float = 1.0) -> Moments:
-    gram, cross, square = ((a[k] + b[k]) * factor for k in range(3))
-    return Moments(gram, cross, square, a.level)
+def _add(a: Moments | None, b: Moments | None) -> Any:
+    if a is None or b is None:
+        return a or b
+    return Moments(a.gram + b.gram, a.cross + b.cross, a.square + b.square, a.level)
 
 
 class Folds:
@@ -38,8 +40,8 @@ class Folds:
         if by_moments and small and not data.on_device and _tile(splits, n):
             self.parts = [data.sums(as_span(test)) for _, test in splits]
             # Sums of the other parts, unlike differences, keep exact zeros exact.
-            nothing = _add(self.parts[0], self.parts[0], 0.0)
-            self.before, self.after = [nothing], [nothing]
+            self.before: list[Any] = [None]
+            self.after: list[Any] = [None]
             for first, last in zip(self.parts, self.parts[::-1], strict=True):
                 self.before.append(_add(self.before[-1], first))
                 self.after.insert(0, _add(self.after[0], last))
@@ -62,7 +64,8 @@ class Folds:
             if self.parts:
                 vars(fold).update(centred=data.centred, level=data.level)
                 scale = data.total / fold.total
-                fold.take_moments(_add(self.before[i], self.after[i + 1], scale))
+                *sums, level = _add(self.before[i], self.after[i + 1])
+                fold.take_moments(Moments._make([*(scale * a for a in sums), level]))
             if with_norms:  # they ignore weights, so the other rows must really be gone
                 vars(fold)["norms"] = self._subset(fold, train).norms
             yield fold

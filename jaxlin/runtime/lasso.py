@@ -32,12 +32,20 @@ def fit_lassos(
         paths.setdefault(task.target, []).append(place)
     screened = tasks[0].terms.l1 is not None and screening.applies(data)
     # Many targets with one penalty each have no path to follow, but can share products.
-    if not (from_moments or screened) or len(paths) == len(tasks) > 4:
+    apart = len(paths) == len(tasks) > 4
+    if (from_moments and apart) or not (from_moments or screened):
         yield from enumerate(_in_batches(data, tasks, from_moments, {}))
         return
     follow = _on_moments if from_moments else _by_screening
     for places in paths.values():
-        yield from zip(places, follow(data, [tasks[i] for i in places]), strict=True)
+        for place, fit in zip(
+            places, follow(data, [tasks[i] for i in places]), strict=True
+        ):
+            yield place, fit
+        if apart and not place and np.count_nonzero(fit.coef) < 100:
+            # With so few columns in use, the passes over X are all that costs.
+            yield from enumerate(_in_batches(data, tasks[1:], False, {}), 1)
+            return
 
 
 def _on_moments(data: Data, tasks: list[Task]) -> Iterator[Fit]:
@@ -78,6 +86,10 @@ def _by_screening(data: Data, tasks: list[Task]) -> Iterator[Fit]:
     rest = [task._replace(start=None) for task in tasks[path.done :]]
     latest = {target: [(0.0, path.last.theta)]}
     if rest:
+        if (
+            data.design.size <= 500
+        ):  # with these, fits that cancel are found and sharpened
+            data.take_moments(data.sums())
         first = rest[0]._replace(max_iter=_budget(rest[0]) - path.rounds)
         fit = next(_in_batches(data, [first], False, latest))
         yield fit._replace(n_iter=fit.n_iter + path.rounds)

@@ -33,18 +33,15 @@ class BlockPivots(NamedTuple):
         diagonal = q.hessian.diagonal
         return cls(gram, diagonal, cross, q.noise * np.sqrt(diagonal), rank)
 
-    def solve(self, penalty: Regulariser, theta: Array) -> Array | None:
-        """The minimum, starting from θ's signs; or None."""
+    def solve(self, penalty: Regulariser, start: Array) -> tuple[Array, bool]:
+        """The minimum and True; or else a point to go on from, and False."""
         down, up = penalty.one_sided_slopes()
         smooth, ridged = (down == up) & (self.diagonal > 0), penalty.l2.any()
         above, below = up + self.slack, down - self.slack
-        signs = np.where(smooth, 1.0, np.sign(theta))
-        fewest, patience = len(theta) + 1, _PATIENCE
-        while patience:
-            face = signs.nonzero()[0]
-            if len(face) > LARGEST:
-                return None
-            theta, pull = np.zeros(len(theta)), self.cross
+        signs = np.where(smooth, 1.0, np.sign(start))
+        fewest, patience = len(start) + 1, _PATIENCE
+        while patience and len(face := signs.nonzero()[0]) <= LARGEST:
+            theta, pull = np.zeros(len(start)), self.cross
             if len(face):
                 rows = self.gram.take(face, 0)
                 block = rows.take(face, 1)
@@ -52,8 +49,9 @@ class BlockPivots(NamedTuple):
                     block.ravel()[:: len(face) + 1] += penalty.l2[face]
                 side = (pull - np.where(signs > 0, up, down))[face]
                 factor, x, failed = lapack.dposv(block.T, side, 1, 1)
-                if failed:
-                    return None
+                least = 100 * SINGULAR * self.diagonal[face]
+                if failed or np.count_nonzero(factor.diagonal() ** 2 <= least):
+                    break
                 theta[face], pull = x, pull - x.dot(rows)
             leaving = ((theta * signs < 0) > smooth).nonzero()[0]
             excess = np.maximum(pull - above, below - pull)
@@ -61,15 +59,15 @@ class BlockPivots(NamedTuple):
             entering = (excess > 0).nonzero()[0]
             wrong = len(leaving) + len(entering)
             if not wrong:
-                least = 100 * SINGULAR * self.diagonal[face]
-                regular = not len(face) or (factor.diagonal() ** 2 > least).all()
                 inside = penalty.feasible(theta)
-                feasible = inside is theta or (inside == theta).all()
-                return theta if regular and feasible else None
+                return inside, inside is theta or bool((inside == theta).all())
+            if wrong < min(fewest, len(face)):
+                theta[leaving] = 0
+                start = penalty.feasible(theta)
             fewest, patience = min(wrong, fewest), patience - (wrong >= fewest)
             room = max(self.rank - len(face) + len(leaving), 0) // 2 + 1
             if len(entering) > room:  # or the face would be singular
                 size = excess[entering] / np.sqrt(self.diagonal[entering])
                 entering = entering[np.argpartition(size, -room)[-room:]]
             signs[leaving], signs[entering] = 0, np.sign(pull[entering])
-        return None
+        return start, False

@@ -203,11 +203,11 @@ class ActiveSet:
                 if self.tableau and (self.tableau.ridge != penalty.l2).any():
                     self.forget()
                 # A tableau is worth making only if the next penalty can use it too.
-                alone = self.tableau is None and factors[i + 1] is None
-                solution = blocks().solve(penalty, theta) if alone else None
-                if solution is not None:
-                    found.append(theta := solution)
-                    continue
+                if self.tableau is None and factors[i + 1] is None:
+                    theta, solved = blocks().solve(penalty, theta)
+                    if solved:
+                        found.append(theta)
+                        continue
                 walk = self._begin(q.replace(penalty=penalty), theta)
             if not walk.finish(noise, far):
                 self.forget()

@@ -132,8 +132,8 @@ def _start(
         aim = xp.maximum(aim, shrink * q.optimality(theta, slope))
     rough = xp is np and enough > 0
     if xp is np and has_matrix and not (by_prox or lanes):
-        guess = BlockPivots.of(q, len(theta)).solve(penalty, theta)
-        if guess is not None:
+        guess, solved = BlockPivots.of(q, len(theta)).solve(penalty, theta)
+        if solved:
             carry = _Carry(q.slope(guess), zero, zero)
             end = State(guess, q.optimality(guess, carry.slope), np.True_, carry)
             if end.optimality <= aim:
