@@ -35,7 +35,7 @@ class _Walk:
         basic, pull = tableau.basic, -q.slope(theta) - q.penalty.l2 * theta
         slopes, face = q.penalty.one_sided_slopes(theta), q.penalty.face(theta)
         self.low, self.high = self.box = np.where(basic, face, slopes)
-        self.held = np.where(basic, slopes[1], theta)
+        self.held: Array = np.where(basic, slopes[1], theta)
         self.moving: Array = np.where(basic, theta, pull)
         # One row picks out the basis, and the other puts the rest in common units.
         self.units = (diagonal + (diagonal <= 0)) ** -0.5
