@@ -15,6 +15,7 @@ from jaxlin.runtime import blocks, data
 
 LIMITED = """
 import re, resource, sys
+import jax
 import numpy as np
 import jaxlin as jl
 
@@ -33,7 +34,8 @@ def fit_all(X, y):
 
 X = np.load(sys.argv[1], mmap_mode="r")
 y = X[:, :3].sum(axis=1) + 0.5 * np.random.default_rng(1).normal(size=len(X))
-# Threads and BLAS take their fixed buffers on first use.
+# Threads, BLAS and JAX take their fixed buffers on first use.
+jax.devices()
 fit_all(X[:3000], y[:3000])
 used = 1024 * int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1])
 resource.setrlimit(resource.RLIMIT_DATA, (used + X.nbytes // 3,) * 2)

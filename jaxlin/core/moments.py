@@ -6,6 +6,7 @@ whole. The sums then correct the guess, which cancels few digits.
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from jaxlin.batching import batched_on_cpu
 from jaxlin.core.chunks import on_one_cpu
 from jaxlin.core.inputs import Inputs
 from jaxlin.design import Dense
+from jaxlin.design.shards import fold_blocks
 from jaxlin.solvers.hessian import Explicit
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.quadratic import Quadratic
@@ -91,22 +93,16 @@ def _means(X: Array, y: Array, weight: Array, centre: bool) -> tuple[Shifts, Sum
     if X.size <= entries or jax.device_count() > 1:
         return whole(X, y, weight)
     shift, level = _guess(X, y, weight, centre)
-    height = math.ceil(n / math.ceil(X.size / entries))
 
-    def add_block(i: Array, totals: Sums) -> Sums:
-        # The last block is moved back to fit, and leaves out the rows that it repeats.
-        first = jnp.minimum(i * height, n - height)
-        new = (jnp.arange(height) >= i * height - first).astype(X.dtype)
-        rows, targets, shares = jax.tree.map(
-            lambda a: lax.dynamic_slice_in_dim(a, first, height), (X, y, weight)
-        )
-        root = jnp.sqrt(new * (1 / n if weight is None else shares))
+    def add_block(cut: Any, fresh: Array, totals: Sums) -> Sums:
+        rows, targets, shares = jax.tree.map(lambda a: cut(a, 0), (X, y, weight))
+        root = jnp.sqrt(fresh.astype(X.dtype) * (1 / n if weight is None else shares))
         return tuple(
             map(jnp.add, totals, _of_block(rows, shift, targets - level, root))
         )
 
     zeros = tuple(jnp.zeros(shape, X.dtype) for shape in [(p, p), p, p, (), ()])
-    return (shift, level), lax.fori_loop(0, math.ceil(n / height), add_block, zeros)
+    return (shift, level), fold_blocks(add_block, n, entries // p, zeros)
 
 
 def _of_block(X: Array, shift: Array, y: Array, root: Array) -> Sums:

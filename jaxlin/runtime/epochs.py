@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin.aligned import aligned_zeros
 from jaxlin.backend import Array, on_device
 from jaxlin.design.batches import SparseRows, power_of_two
 from jaxlin.design.shards import EVERYWHERE
@@ -193,9 +194,7 @@ class Feeder:
         """The host gathers the next block while the kernel works on the last."""
         rows, n = self.table.rows, self.n_rows
         values, shape = rows.values, (self.length, len(rows.shift))
-        buffers = [
-            staging.aligned_zeros(shape, rows.shift.dtype) for _ in range(_BUFFERS)
-        ]
+        buffers = [aligned_zeros(shape, rows.shift.dtype) for _ in range(_BUFFERS)]
         readers: list[Any] = [None] * _BUFFERS
         direct = values.flags.c_contiguous and values.dtype == rows.shift.dtype
         orders = np.tile(np.arange(self.length, dtype=np.int32), (2, 1))

@@ -15,6 +15,7 @@ import jaxlib
 import numpy as np
 from jax.experimental import multihost_utils
 
+from jaxlin.aligned import ALIGNMENT, aligned_zeros
 from jaxlin.backend import Array, kernel, on_device
 from jaxlin.design import Sparse
 from jaxlin.design.batches import (
@@ -32,7 +33,6 @@ from jaxlin.runtime.threads import for_each
 T = TypeVar("T")
 
 _OLD_EMITTERS = jaxlib.__version__.startswith("0.10.")
-_ALIGNMENT = 64  # bytes: JAX on a CPU adopts such a buffer without copying it
 _COPIED = 2**22  # entries: a larger dense matrix is read in place, if it can be
 _HUGE = 2**27  # entries
 _CACHED = 2**16  # entries
@@ -77,13 +77,6 @@ def common_seed(seed: int, values: Any) -> int:
 def bucket(n_rows: int) -> int:
     """The padded length, shared by nearby row counts so that they share a kernel."""
     return power_of_two(max(n_rows, 1024))
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def padded(array: Array, length: int, axis: int = -1, dtype: Any = None) -> Array:
@@ -159,8 +152,8 @@ def _borrowed(rows: DenseRows) -> BorrowedRows:
     """JAX adopts an aligned run of the rows. Nearby row counts share its length."""
     values, (n, p) = rows.values, rows.values.shape
     values = values if _is_plain(values) else _by_rows(values, rows.shift.dtype)
-    flat, first = values.reshape(-1), -(-_ALIGNMENT // (p * values.itemsize))
-    skipped = -flat.ctypes.data % _ALIGNMENT // flat.itemsize
+    flat, first = values.reshape(-1), -(-ALIGNMENT // (p * values.itemsize))
+    skipped = -flat.ctypes.data % ALIGNMENT // flat.itemsize
     grain = max(power_of_two(n) // 32, 1)
     end = (n - first) // grain * grain
     rest = aligned_zeros((grain + 2 * first, p), flat.dtype)
