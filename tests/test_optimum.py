@@ -345,3 +345,16 @@ def test_float32_hessian_products_leave_the_optimum(kind, monkeypatch):
     model, target, goal = MODELS["softmax"](1e-4, len(X))
     assert_optimal(model.fit(X, ys[target]), goal, X, ys[target])
     assert verdicts == [kind != "outlier"]
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("name", ["l1 hinge", "quantile"])
+def test_kinked_losses_find_their_columns_among_many(name, storage):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 900)) * (rng.random((60, 900)) < 0.3)
+    ys, weight = targets(rng, X), rng.integers(0, 4, 60) * 1.0
+    for strength in 1.0, 0.02:
+        model, target, goal = MODELS[name](strength, weight.sum())
+        model.fit(storage(X), ys[target], weight)
+        assert_optimal(model, goal, X, ys[target], weight)
+    assert 10 < np.count_nonzero(model.coef_) <= 60

@@ -9,7 +9,7 @@ from jaxlin import solvers
 from jaxlin.backend import Array
 from jaxlin.design import Design
 from jaxlin.losses import PiecewiseLinear
-from jaxlin.runtime import least_norm, near_kinks
+from jaxlin.runtime import few_columns, least_norm
 from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
@@ -124,7 +124,7 @@ def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
         patience *= 3  # its steps are shorter by design
     solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
     if isinstance(solver, solvers.AugmentedLagrangian):
-        result = near_kinks.solve(solver, problem, theta)
+        result = few_columns.solve(solver, problem, theta)
     else:
         result = run(solver, problem, theta)
     if can_refine and result.n_iter < budget and _needs_refining(problem, result):
