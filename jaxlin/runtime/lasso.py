@@ -22,6 +22,8 @@ from jaxlin.solvers.regulariser import Regulariser
 #: For each target, the strengths and the θ of its last two fits.
 _Latest = dict[int, list[tuple[float, Array]]]
 
+_SHARPENED = 500  # columns, up to which Newton's method on all of them is affordable
+
 
 def fit_lassos(
     data: Data, tasks: list[Task], from_moments: bool
@@ -83,17 +85,23 @@ def _by_screening(data: Data, tasks: list[Task]) -> Iterator[Fit]:
     for result in path.results(_budget(tasks[0])):
         batch = tasks[path.done - len(result.theta) : path.done]
         yield from _fits(data, batch, result, "working-set")
-    rest = [task._replace(start=None) for task in tasks[path.done :]]
-    latest = {target: [(0.0, path.last.theta)]}
-    if rest:
-        if (
-            data.design.size <= 500
-        ):  # with these, fits that cancel are found and sharpened
-            data.take_moments(data.sums())
-        first = rest[0]._replace(max_iter=_budget(rest[0]) - path.rounds)
-        fit = next(_in_batches(data, [first], False, latest))
-        yield fit._replace(n_iter=fit.n_iter + path.rounds)
-        yield from _in_batches(data, rest[1:], False, latest)
+    if path.done < len(tasks):
+        yield from _take_over(data, tasks[path.done :], path.last.theta, path.rounds)
+
+
+def _take_over(
+    data: Data, tasks: list[Task], theta: Array, spent: int
+) -> Iterator[Fit]:
+    """Finish what screening could not, from where it had got to after `spent` rounds."""
+    first, *rest = (task._replace(start=None) for task in tasks)
+    left = _budget(first) - spent
+    # Uncentred columns can be parallel to rounding, where pivots leave a bad start.
+    latest = {first.target: [(0.0, theta)]} if data.intercept or not left else {}
+    if data.design.size <= _SHARPENED:
+        data.take_moments(data.sums())  # they reveal the fits that need it
+    fit = next(_in_batches(data, [first._replace(max_iter=left)], False, latest))
+    yield fit._replace(n_iter=fit.n_iter + spent)
+    yield from _in_batches(data, rest, False, latest)
 
 
 def _in_batches(
