@@ -208,7 +208,7 @@ class Screening:
         if rough:
             q = self._model(held.at(0), columns.rounded())
             if raised or ranking.entering > ranking.used / 4:
-                self._move(approach(q, theta, 1e-3, 17)[0][None], [0.0])
+                self._move(approach(q, theta, 1e-3, 24)[0][None], [0.0])
                 return None
             # This may be the last round. Its Gram matrix needs only the likely columns.
             theta, slope = approach(q, theta, 1e-3, 60)
