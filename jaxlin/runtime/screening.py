@@ -26,7 +26,7 @@ from jaxlin.solvers.spectral import approach
 _MOST = 4000  # columns, beyond which their Gram matrix is too dear
 _AHEAD = 40  # tasks in a round, at most
 _ENTERING = 120  # columns whose pivots take about as long as a round's pass
-_OVERFIT = 2.5  # how far the penalty may fall below what the absent columns need
+_OVERFIT = 2.3  # how far the penalty may fall below what the absent columns need
 
 
 def applies(data: Data) -> bool:

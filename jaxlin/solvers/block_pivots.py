@@ -15,7 +15,7 @@ from jaxlin.solvers.regulariser import Regulariser
 from jaxlin.solvers.tableau import SINGULAR
 
 LARGEST = 250  # beyond this, a few factorisations cost more than gradient steps
-_PATIENCE = 3  # solves that do not lower the number of wrong signs
+_PATIENCE = 6  # solves that do not lower the number of wrong signs
 
 
 class BlockPivots(NamedTuple):
