@@ -134,6 +134,8 @@ def _start(
     if xp is np and has_matrix and not (by_prox or lanes):
         guess, solved = BlockPivots.of(q, len(theta)).solve(penalty, theta)
         if solved:
+            # Newton's step is a difference from the anchor, and needs all its digits.
+            guess = settle(q, guess, zero, np.True_, 1)[0]
             carry = _Carry(q.slope(guess), zero, zero)
             end = State(guess, q.optimality(guess, carry.slope), np.True_, carry)
             if end.optimality <= aim:
