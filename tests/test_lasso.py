@@ -128,3 +128,17 @@ def test_tableau_follows_pivots_and_exchanges():
     theta = np.linalg.inv(np.where(tableau.basic[:, None], hessian, inputs))
     expected = np.where(tableau.basic[:, None], -theta, hessian @ theta)
     np.testing.assert_allclose([*map(tableau.column, range(15))], expected.T, atol=1e-9)
+
+
+def test_nearly_parallel_columns_hide_no_gain():
+    rng = np.random.default_rng(0)
+    seconds = rng.uniform(0, 86400, (40, 800))
+    X, y = 1.7e9 + seconds, seconds[:, :3].sum(axis=1) / 3e4 + rng.normal(size=40)
+    coef = jl.Lasso(3000, fit_intercept=False).fit(X, y).coef_
+    residual = y - X @ coef
+    value = (residual**2).mean() / 2 + 3000 * abs(coef).sum()
+    # Any residual whose correlations are within alpha gives a lower bound.
+    pull = residual @ X / 40
+    dual = residual - (pull.max() + pull.min()) / 2 / X.mean()
+    dual *= min(1, 3000 / abs(dual @ X / 40).max())
+    assert value - (dual @ y - dual @ dual / 2) / 40 < 1e-4 * value

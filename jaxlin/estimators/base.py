@@ -15,7 +15,7 @@ from jaxlin.core.solution import Solution
 from jaxlin.estimators import inputs
 from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
 from jaxlin.estimators.warn import warn_unless_converged
-from jaxlin.runtime.data import Data, refuse_non_finite, store
+from jaxlin.runtime.data import Data, accelerated, refuse_non_finite, store
 from jaxlin.runtime.devices import (
     full_precision,
     hand_back,
@@ -50,6 +50,8 @@ class LinearModel(BaseEstimator):
     verbose: int = 0
 
     _table: ClassVar[dict[str, Parameter]]
+    #: Whether a fit reads X often enough to repay a copy of it on an accelerator.
+    _iterates: ClassVar[bool] = True
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
@@ -90,7 +92,7 @@ class LinearModel(BaseEstimator):
         given = inputs.read_weights(sample_weight, n_rows, dtype)
         y, targets, weight, n_outputs = self._read_targets(y, n_rows, given, dtype)
         offset = inputs.read_offset(offset, n_rows, n_outputs, dtype)
-        matrix = store(X, dtype, move=True)
+        matrix = accelerated(store(X, dtype), whole=self._iterates)
         centre = not self._penalises_intercept()
         data = Data(matrix, targets, weight, offset, bool(self.fit_intercept), centre)
         data.real = real_rows(given)

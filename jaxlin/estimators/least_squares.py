@@ -42,6 +42,7 @@ class LinearRegression(Regressor):
     n_jobs: int | None = None
 
     _several_targets = True
+    _iterates = False
 
     def _tasks(self, data: Data) -> list[Task]:
         terms = self._terms(data, 0.0, 0.0)
@@ -95,6 +96,7 @@ class Ridge(Regressor, _Ridge):
     """Minimises Σ s·(y − x·w − b)² + alpha·‖w‖²."""
 
     _several_targets = True
+    _iterates = False
 
 
 @estimator
@@ -103,6 +105,8 @@ class RidgeClassifier(Classifier, _Ridge):
 
     _: KW_ONLY
     class_weight: Any = None
+
+    _iterates = False
 
     def _read_targets(
         self, y: Any, n_rows: int, weight: Array, dtype: Any
@@ -163,6 +167,7 @@ class ElasticNet(Regressor, Penalised):
     copy_X: bool = True
 
     _several_targets = True
+    _iterates = False
     __metadata_request__fit = {"check_input": UNUSED}
 
     def fit(

@@ -66,6 +66,7 @@ class RidgeCV(Regressor, CrossValidated, Penalised):
     gcv_mode: str | None = None
 
     _several_targets = True
+    _iterates = False
     _parameters = {
         "alphas": (number() | array_of(number())).means("The candidates."),
         "cv": CrossValidated._table["cv"].rule.means(
@@ -177,6 +178,7 @@ class ElasticNetCV(Regressor, CrossValidated, Penalised):
     copy_X: bool = True
     n_jobs: int | None = None
 
+    _iterates = False
     _parameters = {
         "l1_ratio": (SHARE | array_of(SHARE)).means(
             "The L1 share of the penalty, or candidates."

@@ -11,22 +11,27 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, fetch, static
-from jaxlin.design import Dense, Matrix
+from jaxlin.backend import Array, Frozen, static
+from jaxlin.design import Dense, Matrix, Resident
+from jaxlin.design.dense import is_mild
+from jaxlin.design.sampling import draw_rows
 from jaxlin.runtime.devices import full_precision
+from jaxlin.runtime.progress import rows_read
 from jaxlin.runtime.threads import add_up, for_each, in_shares
-from jaxlin.solvers.curvature import draw_rows
 
 SMALL = 2**18  # entries: up to this, threads and blocks cost more than they save
 _CACHED = 2**16  # entries in a block that is written and then read again
 _REREAD = 2**20  # entries in a block that BLAS reads in place
 _STREAMED = 2**24  # entries in a block that is sent to a device
 _LOADABLE = 2**23  # entries: a mapped file up to this size may be copied like any array
-_MILD = 100  # a mean within this many deviations of zero cancels few digits
 
 
 class Blocks(Frozen):
-    """`values[index][:, chosen] − shift`. Each block is a `Dense`, maybe on `device`."""
+    """`values[index][:, chosen] − shift`. Each block is a `Dense`.
+
+    Blocks go to `device` for Gram matrices only: sending one takes longer than the host
+    needs for any product with a vector.
+    """
 
     values: Array
     shift: Array
@@ -64,27 +69,18 @@ class Blocks(Frozen):
             rows if isinstance(rows, slice) else rows[:, None], self.chosen
         ]
 
-    def _on_block(self, span: slice, product: Callable[[Dense], Array]) -> Array:
-        raw = self.raw(span)
-        # A short block stays on the host, since each new height would compile.
-        if self.device is None or len(raw) < _STREAMED // raw.shape[1]:
-            return product(Dense(raw, self.shift))
-        with full_precision():  # a worker thread does not inherit JAX's settings
-            block = Dense(jax.device_put(raw, self.device), self.shift)
-            return np.array(fetch(product(block)))  # writable, for sums in place
+    def _block(self, span: slice) -> Dense:
+        return Dense(self.raw(span), self.shift)
 
     def _height(self, entries: int, least: int = 8) -> int:
-        if self.device is not None:
-            entries = _STREAMED
-        elif self.values.flags.fnc:
+        if self.values.flags.fnc:
             least = max(least, 256)  # shorter runs down a column waste cache lines
         return max(least, entries // self.shape[1])
 
     @property
     def _direct(self) -> bool:
         """Whether BLAS can read the values as they are."""
-        values, plain = self.values, self.index is None and self.device is None
-        plain = plain and self.chosen is None
+        values, plain = self.values, self.index is None and self.chosen is None
         unit_stride = values.itemsize in values.strides and min(values.strides) > 0
         return self.mild and plain and values.dtype == self.dtype and unit_stride
 
@@ -95,8 +91,7 @@ class Blocks(Frozen):
         )
         even = np.full(count, 1 / count, self.dtype)
         sample, shift = sample.centred(even)
-        limit = _MILD if self.dtype == np.float64 else 3
-        mild = bool((shift**2 <= limit**2 * sample.squares(even)).all())
+        mild = is_mild(shift, sample.squares(even))
         return self.replace(shift=shift, mild=mild), shift - self.shift
 
     def dot(self, w: Array) -> Array:
@@ -110,11 +105,10 @@ class Blocks(Frozen):
             if direct:
                 np.subtract(Dense(self.values[span]).dot(w), level, out=z[..., span])
             else:
-                z[..., span] = self._on_block(span, lambda block: block.dot(w))
+                z[..., span] = self._block(span).dot(w)
 
         height = self._height(_REREAD if direct else _CACHED, 64 if w.ndim > 1 else 8)
-        if self.device is None:
-            height = min(height, _CACHED * 2 * w.shape[-1] // w.size + 8)
+        height = min(height, _CACHED * 2 * w.shape[-1] // w.size + 8)
         for_each(fill, self.shape[0], height)
         return z
 
@@ -122,7 +116,7 @@ class Blocks(Frozen):
         n, p = self.shape
         if not self._direct:
             return add_up(
-                lambda s: self._on_block(s, lambda block: block.tdot(r[..., s])),
+                lambda s: self._block(s).tdot(r[..., s]),
                 n,
                 self._height(_CACHED),
             )
@@ -133,8 +127,7 @@ class Blocks(Frozen):
             in_shares(
                 lambda s: np.matmul(r, self.values[:, s], out=sums[..., s]),
                 p,
-                (r.size + 10 * n)
-                * p,  # reading an entry takes ten multiplications' time
+                (r.size + 10 * n) * p,  # a read costs ten multiplications
             )
         else:
             height = self._height(_REREAD if self.dtype == np.float64 else SMALL, 500)
@@ -143,21 +136,37 @@ class Blocks(Frozen):
 
     def squares(self, weight: Array) -> Array:
         return add_up(
-            lambda s: self._on_block(s, lambda block: block.squares(weight[..., s])),
+            lambda s: self._block(s).squares(weight[..., s]),
             self.shape[0],
             self._height(_CACHED, 4),
         )
 
     def gram(self, weight: Array, ones: bool, extra: Array = None) -> Array:
-        def term(span: slice) -> Array:
+        def term(span: slice, block: Dense) -> Array:
             share = weight if weight.ndim == 0 else weight[span]
-            border = None if extra is None else extra[:, span]
-            return self._on_block(span, lambda block: block.gram(share, ones, border))
+            return block.gram(share, ones, None if extra is None else extra[:, span])
 
         n, p = self.shape
+        # The rows that fill no block stay on the host, since each height would compile.
+        full = max(_STREAMED // p, 8)
+        sent = 0 if self.device is None else n - n % full
         # Tall blocks suit BLAS, but Ctrl-C has to wait for one.
         height = self._height(_CACHED, min(max(1000, p), 1700))
-        return add_up(term, n, min(height, -(-n // 2)) if n * p * p > 3e7 else height)
+        height = min(height, -(-n // 2)) if n * p * p > 3e7 else height
+
+        def on_host(span: slice) -> Array:
+            span = slice(sent + span.start, sent + span.stop)
+            return term(span, self._block(span))
+
+        gram = add_up(on_host, n - sent, height)
+        for start in range(0, sent, full):
+            span = slice(start, start + full)
+            with full_precision():
+                block = jax.device_put(self.raw(span), self.device)
+                gram = gram + term(span, Resident(block, self.shift))
+            if (report := rows_read.get()) is not None:
+                report(full)
+        return gram
 
     def by_blocks(
         self, work: Callable[[slice], Any], outputs: int
@@ -184,12 +193,12 @@ class Blocks(Frozen):
         sums = add_up(
             term,
             n,
-            height if self.device else min(height, _CACHED // 2 // outputs + 256),
+            min(height, _CACHED // 2 // outputs + 256),
         )
         return sums, joined[1].unflatten(joined[0])
 
     def rows(self, index: Array) -> Matrix:
-        if isinstance(index, slice) and not self._direct and self.device is None:
+        if isinstance(index, slice) and not self._direct:
             count = len(range(*index.indices(self.shape[0])))
             if count * self.shape[1] <= SMALL:  # converted once, for several products
                 return Dense(np.subtract(self.raw(index), self.shift, dtype=self.dtype))
@@ -216,7 +225,7 @@ class Blocks(Frozen):
         return host_matrix(picked, self.dtype)
 
 
-def host_matrix(values: Array, dtype: Any, device: Any = None) -> Dense | Blocks:
+def host_matrix(values: Array, dtype: Any) -> Dense | Blocks:
     if values.size <= SMALL:
         return Dense(np.asarray(values, dtype))
-    return Blocks(np.asarray(values), np.zeros(values.shape[1], dtype), device=device)
+    return Blocks(np.asarray(values), np.zeros(values.shape[1], dtype))

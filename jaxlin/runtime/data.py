@@ -24,18 +24,23 @@ _WORTH_MOVING = (
 )  # entries: the host fits fewer before a GPU has compiled its kernels
 
 
-def store(X: Any, dtype: Any, move: bool = False) -> Matrix:
-    """Storage for a 2-D array. With `move`, a large one goes to JAX's accelerator."""
+def store(X: Any, dtype: Any) -> Matrix:
+    """Storage for a 2-D array, where it lives."""
     if type(X) is not np.ndarray and sparse.issparse(X):
         return Sparse(CSR.of(X, dtype))
-    device = None
-    if move and X.size > _WORTH_MOVING and not on_device(X):
-        device = accelerator()
-        if device is not None and has_room(device, X.size * 8):
-            X = jax.device_put(X, device)
     if on_device(X):
         return Resident(X, np.zeros(X.shape[1], dtype))
-    return host_matrix(X, dtype, device)
+    return host_matrix(X, dtype)
+
+
+def accelerated(matrix: Matrix, whole: bool) -> Matrix:
+    """Give a large host array to JAX's accelerator: by blocks, or `whole` if it fits."""
+    if not (isinstance(matrix, Blocks) and matrix.entries > _WORTH_MOVING):
+        return matrix
+    device = accelerator()
+    if whole and device is not None and has_room(device, matrix.entries * 8):
+        return Resident(jax.device_put(matrix.values, device), matrix.shift)
+    return matrix.replace(device=device)
 
 
 def dense_rows(matrix: Any, span: Any) -> Array:

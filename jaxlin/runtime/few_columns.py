@@ -21,14 +21,15 @@ def solve(solver: AugmentedLagrangian, problem: Problem, theta: Array) -> Result
     if penalty.l1 is None or not on_host or p < max(4 * _LEAST, n / 4):
         return near_kinks.solve(solver, problem, theta)
     held = (theta != 0) | (penalty.l1 == 0) | (np.arange(design.size) >= p)
-    slope, result = problem.evaluate(problem.predict(theta)).slope, None
+    slope = problem.evaluate(problem.predict(theta)).slope
+    result: Result | None = None
     while 2 * np.count_nonzero(held) < p:
         violation = abs(penalty.violation(theta, design.tdot(slope)))
         excess = np.where(held, 0, violation / penalty.l1)
         wanted = np.count_nonzero(excess > 1e-9)
         if result is not None and not wanted:
             return result._replace(theta=theta, work=None)
-        count = min(max(wanted, 1), max(_LEAST, np.count_nonzero(held) // 2))
+        count = int(np.clip(wanted, 1, max(_LEAST, int(held.sum()) // 2)))
         held[np.argpartition(-excess[:p], count)[:count]] = True
         index = np.flatnonzero(held)
         part = problem.replace(

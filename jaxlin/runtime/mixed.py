@@ -71,7 +71,8 @@ def _is_worthwhile(data: Data, tasks: list[Task]) -> bool:
         size >= max(_SMALLEST, 100 * len(tasks))
         and isinstance(matrix, Blocks)
         and matrix.dtype == np.float64
-        and matrix.device is matrix.index is matrix.chosen is None
+        and matrix.index is matrix.chosen is None
+        and matrix.device is None
         and not (matrix.streamed or data.known or data.memo)
         and (data.centre or not data.intercept)
         and fits_in_memory(size)

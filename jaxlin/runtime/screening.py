@@ -33,7 +33,7 @@ def applies(data: Data) -> bool:
     matrix, (n, p) = data.matrix, data.matrix.shape
     if isinstance(matrix, Sparse):  # if the columns that are held take little room
         return data.centre and n * min(n, p) <= 2**20
-    plain = not isinstance(matrix, Blocks) or matrix.index is matrix.device is None
+    plain = not isinstance(matrix, Blocks) or matrix.index is None
     return data.centre and plain and not (data.on_device or data.streamed)
 
 

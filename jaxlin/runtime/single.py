@@ -18,7 +18,7 @@ def offer_single(problem: Problem) -> None:
     design, matrix, known = problem.design, problem.design.matrix, problem.known
     if known is None or "single" in known or not isinstance(matrix, Blocks):
         return
-    in_memory = not matrix.streamed and matrix.device is None and design.by_blocks
+    in_memory = not matrix.streamed and design.by_blocks
     wanted = problem.penalty.smooth and cheaper_form(design) == "operator"
     if not (in_memory and wanted and matrix.dtype == np.float64):
         return

@@ -38,7 +38,7 @@ class _BlasScope:
             return
         try:
             counts = [library.num_threads for library in _blas().lib_controllers]
-            self.width = min(counts, default=os.cpu_count() or 1)
+            self.width = min(counts or [os.cpu_count() or 1])
             with _blas().limit(limits=1):
                 yield self.width
         finally:

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxlin.backend import Array, Frozen, fetch, kernel, namespace, stack_map
 from jaxlin.design import Design
-from jaxlin.design.sampling import draw_rows as draw_rows
 from jaxlin.losses import Loss, Multinomial
 
 

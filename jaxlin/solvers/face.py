@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxlin.backend import Array, branch, clip, inner, loop, namespace
+from jaxlin.batching import solve_square
 from jaxlin.solvers.hessian import Explicit
 from jaxlin.solvers.quadratic import Quadratic
 
@@ -95,7 +96,7 @@ def settle_by_prox(q: Quadratic, theta: Array, length: Array) -> tuple[Array, Ar
         pull = jax.jacfwd(q.penalty.prox)(theta - length * q.slope(theta), length)
         matrix = q.hessian.matrix * (1 + q.hessian.eps**0.75 * identity)
         jacobian = identity - pull + pull @ (length[:, None] * matrix)
-        move = xp.linalg.solve(jacobian, forward(theta) - theta)
+        move = solve_square(jacobian, forward(theta) - theta)
         shares = xp.asarray([1, 0.5, 0.25, 0.1, 0.01, 1e-3], theta.dtype)
         trials = xp.concatenate([theta + shares[:, None] * move, theta[None]])
         values = jax.vmap(lambda t: q.objective(t, q.slope(t)))(

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxlin.backend import Array, fetch, namespace, on_device, static
 from jaxlin.design import Design, Sparse
+from jaxlin.design.sampling import draw_rows
 from jaxlin.losses import PiecewiseLinear
-from jaxlin.solvers.base import Solver, State, Step, resolution, run
-from jaxlin.solvers.curvature import draw_rows
+from jaxlin.solvers.base import Solver, State, Step, run
 from jaxlin.solvers.hessian import cheaper_form
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.problem import Problem
@@ -80,7 +80,8 @@ class WorkingSet(Solver):
         p, eps, squared = design.matrix.shape[1], design.eps, problem.least_squares
         spread = xp.tile(_spread(problem), design.outputs or 1)
         spread = spread + np.finfo(theta.dtype).tiny ** 0.5
-        aim = xp.maximum(1e-3 * self.tol, 1e-2 * resolution(eps))
+        # Among nearly parallel columns, a tiny violation can hide a large gain.
+        aim = xp.maximum(1e-8 * self.tol, 100 * eps)
 
         def per_column(values: Array) -> Array:
             return values.reshape(-1, design.width).max(axis=0)[:p]
