@@ -130,7 +130,7 @@ def solve(solver: AugmentedLagrangian, problem: Problem, theta: Array) -> Result
         near = _approach(problem, theta)
         if near is not None:
             result = iterate(
-                step, near, solver.tol, min(solver.max_iter, 6), design.eps
+                step, near, solver.tol, min(solver.max_iter, 20), design.eps
             )
             if result.converged:
                 return result
