@@ -11,7 +11,7 @@ from jax.extend.core import get_opaque_trace_state
 SMALL = 2**14  # entries: a few passes over so many take under a millisecond
 
 # JAX 0.10 still has a code generator that compiles twice as fast.
-_OLD_EMITTERS = jaxlib.__version__.startswith("0.10.")
+OLD_EMITTERS = jaxlib.__version__.startswith("0.10.")
 
 
 def compiled(function: Callable[..., Any], brief: bool) -> Callable[..., Any]:
@@ -20,7 +20,7 @@ def compiled(function: Callable[..., Any], brief: bool) -> Callable[..., Any]:
         outside = get_opaque_trace_state()
     # Only the outermost `jit` may have options.
     direct = get_opaque_trace_state() == outside and jax.default_backend() == "cpu"
-    return _jit(function, direct and _OLD_EMITTERS, direct and brief)
+    return _jit(function, direct and OLD_EMITTERS, direct and brief)
 
 
 @functools.cache

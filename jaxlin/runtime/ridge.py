@@ -12,9 +12,10 @@ from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import CholeskyFactor, Factor, factorise, spectrum
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.base import resolution
-from jaxlin.solvers.linalg import ratio
+from jaxlin.solvers.linalg import cholesky, ratio
 
 _REFINEMENTS = 12
+_BENIGN = 100  # a condition number that calls for no refinement
 _CHEAP = 2**15  # entries: refining so few takes under a millisecond
 
 #: Maps coefficients and intercepts to minus the loss's gradients, and its values.
@@ -29,15 +30,29 @@ def fit_ridges(data: Data, tasks: list[Task]) -> list[Fit]:
             (task.regulariser(data).l2.tobytes(), task.method), []
         ).append(i)
     fits: dict[int, Fit] = {}
-    for (l2, _), members in groups.items():
-        found = _fit_targets(data, [tasks[i] for i in members], np.frombuffer(l2))
+    # A further penalty cannot worsen the conditioning, so start with the weakest.
+    weakest: Array = np.inf
+    condition = np.inf
+    for key, members in sorted(
+        groups.items(), key=lambda g: np.frombuffer(g[0][0]).sum()
+    ):
+        l2, by_svd = np.frombuffer(key[0]), key[1] == "svd"
+        factor: Factor
+        if condition < _BENIGN and not by_svd and (l2 >= weakest).all():
+            factor = CholeskyFactor(
+                cholesky(data.moments.gram, l2, 0.0), 1.0, condition
+            )
+        else:
+            factor = factorise(data, l2, by_svd)
+            if isinstance(factor, CholeskyFactor) and not tasks[0].spectrum:
+                weakest, condition = l2, factor.condition
+        found = _fit_targets(data, [tasks[i] for i in members], l2, factor)
         fits.update(zip(members, found, strict=True))
     return [fits[i] for i in range(len(tasks))]
 
 
-def _fit_targets(data: Data, tasks: list[Task], l2: Array) -> list[Fit]:
+def _fit_targets(data: Data, tasks: list[Task], l2: Array, factor: Factor) -> list[Fit]:
     moments, targets = data.moments, [task.target for task in tasks]
-    factor = factorise(data, l2, tasks[0].method == "svd")
     cross = moments.cross[targets]
     theta = factor.solve_normal(cross)
     coef, intercept = data.design.model(theta, data.shift)

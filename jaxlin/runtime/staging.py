@@ -11,12 +11,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jaxlib
 import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxlin.aligned import ALIGNMENT, aligned_zeros
 from jaxlin.backend import Array, kernel, on_device
+from jaxlin.core.compilation import OLD_EMITTERS
 from jaxlin.design import Sparse
 from jaxlin.design.batches import (
     BorrowedRows,
@@ -32,7 +32,6 @@ from jaxlin.runtime.threads import for_each
 
 T = TypeVar("T")
 
-_OLD_EMITTERS = jaxlib.__version__.startswith("0.10.")
 _COPIED = 2**22  # entries: a larger dense matrix is read in place, if it can be
 _HUGE = 2**27  # entries
 _CACHED = 2**16  # entries
@@ -48,7 +47,7 @@ def compiled(
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     # JAX 0.10 still has XLA's older code generator. It compiles twice as fast, but its
     # scatters are five times slower.
-    if _OLD_EMITTERS and not scatters:
+    if OLD_EMITTERS and not scatters:
         options["xla_cpu_use_fusion_emitters"] = False
     return jax.jit(function, compiler_options=options or None)
 

@@ -8,6 +8,7 @@ from jaxlin.losses import PiecewiseLinear
 from jaxlin.runtime.blocks import Blocks, host_matrix
 from jaxlin.runtime.data import centred_rows
 from jaxlin.solvers import Newton
+from jaxlin.solvers.newton import NewtonSteps
 from jaxlin.solvers.problem import Problem
 
 _ROWS_PER_UNKNOWN = 40
@@ -40,7 +41,10 @@ def rough_start(problem: Problem, origin: Array) -> Array:
     ridge[part.design.matrix.shape[1] :] = 0
     ridge = np.tile(ridge, part.design.outputs or 1)
     part = part.replace(penalty=part.penalty.replace(l2=part.penalty.l2 + ridge))
-    step, state = Newton().start(part, origin)
+    newton = NewtonSteps(part, None)
+    if newton.form == "matrix":  # steps this rough need no better a Hessian
+        newton.sample = _ROWS_PER_UNKNOWN // 3 * part.design.width
+    step, state = newton.start(part, origin, Newton.tol)
     for _ in range(8):
         state = step(state)
         if state.done or not state.optimality > 0.3:
