@@ -12,11 +12,15 @@ from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import jaxlib
 import numpy as np
 
 Array: TypeAlias = Any  # a NumPy array, a JAX array or a tracer
 Namespace: TypeAlias = Any
 T = TypeVar("T")
+
+#: JAX 0.10 still has a code generator for the CPU that compiles twice as fast.
+OLD_EMITTERS = jaxlib.__version__.startswith("0.10.")
 
 # Asking for `jax.Array` is slow, and a small fit asks hundreds of times.
 _HOST = frozenset([np.ndarray, np.float64, np.bool_, float, int, bool, type(None)])

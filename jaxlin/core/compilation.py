@@ -5,13 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jaxlib
 from jax.extend.core import get_opaque_trace_state
 
-SMALL = 2**14  # entries: a few passes over so many take under a millisecond
+from jaxlin.backend import OLD_EMITTERS
 
-# JAX 0.10 still has a code generator that compiles twice as fast.
-OLD_EMITTERS = jaxlib.__version__.startswith("0.10.")
+SMALL = 2**14  # entries: a few passes over so many take under a millisecond
 
 
 def compiled(function: Callable[..., Any], brief: bool) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jaxlin.backend import Array, Frozen, namespace, static
+from jaxlin.backend import OLD_EMITTERS, Array, Frozen, namespace, static
 from jaxlin.design.dense import Dense
 
 # On a CPU and on an accelerator: the entries that are read in the time it takes to start
@@ -65,7 +65,9 @@ class BorrowedRows(DenseRows):
         place = early * index + late * (index - end + self.first)
         others = self.rest.at[place].get(mode="clip")
         values = jnp.where((early | late)[:, None], others, rows(starts))
-        return Dense(values.astype(self.shift.dtype) - self.shift)
+        # With a shift, products multiply and sum, which later JAX runs faster.
+        nothing = None if OLD_EMITTERS else jnp.zeros_like(self.shift)
+        return Dense(values.astype(self.shift.dtype) - self.shift, nothing)
 
 
 class SparseRows(Frozen):

@@ -87,8 +87,8 @@ def _gram_by_blocks(values: Array, shift: Array, root: Array, border: Array) -> 
         # Joined to the block, the border would spoil a width that suits the GPU's tiles.
         edge = cut(border, 1) * scale
         across, corner = edge @ block, edge @ edge.T
-        if 0 < len(edge) <= 4:  # a matrix product this thin leaves most of a GPU idle
-            across = jnp.stack([(e[:, None] * block).sum(axis=0) for e in edge])
+        if len(edge) <= 4:  # a matrix product this thin leaves most of a GPU idle
+            across = (edge[:, :, None] * block).sum(axis=1)
             corner = (edge[:, None] * edge).sum(axis=2)
         return jax.tree.map(jnp.add, sums, [block.T @ block, across, corner])
 

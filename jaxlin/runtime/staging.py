@@ -15,8 +15,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxlin.aligned import ALIGNMENT, aligned_zeros
-from jaxlin.backend import Array, kernel, on_device
-from jaxlin.core.compilation import OLD_EMITTERS
+from jaxlin.backend import OLD_EMITTERS, Array, kernel, on_device
 from jaxlin.design import Sparse
 from jaxlin.design.batches import (
     BorrowedRows,
