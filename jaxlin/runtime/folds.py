@@ -21,9 +21,7 @@ def as_span(index: Array) -> Array | slice:
 
 
 def _add(a: Moments | None, b: Moments | None) -> Any:
-    if a is None or b is None:
-        return a or b
-    return Moments(a.gram + b.gram, a.cross + b.cross, a.square + b.square, a.level)
+    return a.plus(b) if a and b else a or b
 
 
 class Folds:
