@@ -81,7 +81,8 @@ def _fit(
     else:
         result, name = solve_by_name(task, problem, theta, _solve)
     unpenalised = problem.penalty.smooth and problem.penalty.lets_escape()
-    if result.converged and unpenalised and _nearly_singular(problem, result):
+    close = result.converged or result.optimality <= Task._field_defaults["tol"]
+    if close and unpenalised and _nearly_singular(problem, result):
         result = result._replace(theta=least_norm.by_factoring(data, result.theta))
     if result.converged:
         latest[task.target] = result.theta

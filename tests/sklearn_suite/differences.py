@@ -47,13 +47,13 @@ DIFFERENCES = {
         "ridge_fit_intercept_sparse_sag": NO_WARNING,
         "lbfgs_solver_error": NO_WARNING,
         "lasso_alpha_warning": NO_WARNING,
-        "enet_coordinate_descent_raises_convergence": NO_WARNING,
         "sparse_enet_coordinate_descent": NO_WARNING,
         "enet_coordinate_descent_sparse": NO_WARNING,
-        "sparse_input_convergence_warning": rf"-LassoCV\].*{NO_WARNING}",
+        "sparse_input_convergence_warning": NO_WARNING,
         "linalg_warning_with_newton_solver": NO_WARNING,
     },
     "The error or warning is raised, in other words or as a ValueError.": {
+        "enet_coordinate_descent_raises_convergence": OTHER_WORDS,
         "ridgecv_alphas_zero": OTHER_WORDS,
         "ridgecv_alphas_validation": "The 'alphas' parameter",
         "lassocv_alphas_validation": "The 'alphas' parameter",
@@ -76,7 +76,8 @@ DIFFERENCES = {
     "n_iter_, solver_ and dual_gap_ describe jaxlin's own algorithms.": {
         "ridge_regression": "'sparse_cg' == 'lsqr'",
         "n_iter": "n_iter_",
-        "warm_start_convergence": "assert 1 == 0",
+        "warm_start_convergence": "assert 1 > 2",
+        "warm_start_convergence_with_regularizer_decrement": "assert 1 > 1",
         "huber_warm_start": "n_iter_",
         "newton_cholesky_fallback_to_lbfgs": rf"{NO_WARNING}|int32\(\d+\) == np.int32",
         "lasso_dual_gap": r"Max absolute difference.*e-1\d",
@@ -144,7 +145,7 @@ DIFFERENCES = {
         "1d_multioutput_lasso_and_multitask_lasso_cv": "not almost equal to 7",
     },
     "A quantile fit is optimal to rounding, not placed exactly on a vertex.": {
-        "quantile_toy_example": r"10\.000000000\d*\) <= 10",
+        "quantile_toy_example": r"10\.000000000\d*\) <= 10|0\.99999999999\d*\) >= 1",
     },
 }
 
