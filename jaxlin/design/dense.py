@@ -77,9 +77,8 @@ def _fuses(values: Array, shift: Array, vector: Array) -> bool:
 def _over_rows(values: Array, shift: Array, r: Array) -> Array:
     r = r.astype(values.dtype, copy=False)
     if type(values) is type(r) is np.ndarray and values.flags.forc:
-        return np.dot(
-            r, values
-        )  # `@` keeps the interpreter's lock if its result is small
+        # `@` keeps the interpreter's lock if its result is small.
+        return np.dot(r, values)
     return (values * r[:, None]).sum(axis=0) if _fuses(values, shift, r) else r @ values
 
 
@@ -113,9 +112,8 @@ def _dot(values: Array, shift: Array, w: Array) -> Array:
         return (values * w).sum(axis=1)
     if w.ndim > 1:
         if type(values) is type(w) is np.ndarray and len(w) <= 16 < len(values) // 64:
-            return np.ascontiguousarray(
-                (values @ w.T).T
-            )  # OpenBLAS's quicker way round
+            # This way round is quicker in OpenBLAS.
+            return np.ascontiguousarray((values @ w.T).T)
         return w @ values.T
     return (
         values.dot(w)

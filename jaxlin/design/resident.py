@@ -86,10 +86,11 @@ def _gram_by_blocks(values: Array, shift: Array, root: Array, border: Array) -> 
         block = (cut(values, 0).astype(shift.dtype) - shift) * scale[:, None]
         # Joined to the block, the border would spoil a width that suits the GPU's tiles.
         edge = cut(border, 1) * scale
-        across, corner = edge @ block, edge @ edge.T
         if len(edge) <= 4:  # a matrix product this thin leaves most of a GPU idle
             across = (edge[:, :, None] * block).sum(axis=1)
             corner = (edge[:, None] * edge).sum(axis=2)
+        else:
+            across, corner = edge @ block, edge @ edge.T
         return jax.tree.map(jnp.add, sums, [block.T @ block, across, corner])
 
     shapes = (p, p), (len(border), p), (len(border), len(border))

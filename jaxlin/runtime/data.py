@@ -19,9 +19,8 @@ from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.regulariser import Regulariser
 
 _PIECE = 2**21  # entries in a temporary that takes little room
-_WORTH_MOVING = (
-    2**24
-)  # entries: the host fits fewer before a GPU has compiled its kernels
+#: Entries. The host fits fewer before a GPU has compiled its kernels.
+_WORTH_MOVING = 2**24
 
 
 def store(X: Any, dtype: Any) -> Matrix:

@@ -81,7 +81,7 @@ def _fit(
     else:
         result, name = solve_by_name(task, problem, theta, _solve)
     unpenalised = problem.penalty.smooth and problem.penalty.lets_escape()
-    close = result.converged or result.optimality <= Task._field_defaults["tol"]
+    close = result.converged or result.optimality <= solvers.Solver.tol
     if close and unpenalised and _nearly_singular(problem, result):
         result = result._replace(theta=least_norm.by_factoring(data, result.theta))
     if result.converged:
@@ -118,10 +118,8 @@ def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
     budget = task.max_iter or solver.max_iter
     can_refine = fits_in_memory(2 * problem.design.size)
     patience = _PATIENCE.get(type(solver), budget) if can_refine else budget
-    if (
-        isinstance(problem.loss, PiecewiseLinear)
-        and cheaper_form(problem.design) != "matrix"
-    ):
+    kinked = isinstance(problem.loss, PiecewiseLinear)
+    if kinked and cheaper_form(problem.design) != "matrix":
         patience *= 3  # its steps are shorter by design
     solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
     if isinstance(solver, solvers.AugmentedLagrangian):
@@ -129,7 +127,6 @@ def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
     else:
         result = run(solver, problem, theta)
     if can_refine and result.n_iter < budget and _needs_refining(problem, result):
-        kinked = isinstance(problem.loss, PiecewiseLinear)
         kind = solvers.AugmentedLagrangian if kinked else solvers.Newton
         stronger = kind(task.tol, budget - result.n_iter, form="refined")
         again = run(stronger, problem, result.theta)

@@ -53,13 +53,13 @@ def solve(solver: AugmentedLagrangian, problem: Problem, theta: Array) -> Result
     away = problem.predict(theta) - kinks[0]
     counted, count = problem.weight > 0, _near_count(problem)
     distance = np.where(counted, abs(away).min(axis=0), np.inf)
-    near = np.zeros(design.n_rows, bool)
+    near, right_of = np.zeros(design.n_rows, bool), away > 0
     for _ in range(_ATTEMPTS):
         near[np.argpartition(distance, count)[:count]] = True
-        result = interior.solve(solver, _merged(problem, kinks, near, away > 0), theta)
+        result = interior.solve(solver, _merged(problem, kinks, near, right_of), theta)
         now = problem.predict(result.theta) - kinks[0]
         blur = design.eps**0.75 * (abs(now) + abs(kinks[0]))
-        crossed = (np.where(away > 0, -now, now) > blur).any(axis=0) & counted & ~near
+        crossed = (np.where(right_of, -now, now) > blur).any(axis=0) & counted & ~near
         if not crossed.any():
             return result._replace(work=None)
         if np.count_nonzero(crossed) < count:

@@ -27,7 +27,7 @@ def offer_single(problem: Problem) -> None:
     copy = np.empty(matrix.shape, np.float32)
 
     def fill(span: slice) -> None:
-        np.subtract(matrix.raw(span), matrix.shift, out=copy[span], casting="same_kind")
+        np.subtract(matrix.raw(span), matrix.shift, out=copy[span])
 
     for_each(fill, len(copy), max(16, 2**18 // matrix.shape[1]))
     known["single"] = host_matrix(copy, np.float32)

@@ -1,9 +1,8 @@
 """A penalty laid out over a design's unknowns θ, intercept included."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlin.backend import Array, Frozen, Namespace, clip, inner, namespace, static
@@ -50,13 +49,9 @@ class Regulariser(Frozen):
         return Regulariser(*(None if t[0] is None else np.array(t) for t in terms))
 
     def at(self, index: Any) -> "Regulariser":
-        """Each of the arrays at `index`. This is quicker than `map`."""
+        """Each of the arrays at `index`."""
         arrays = self.l2, self.l1, self.lower, self.upper
         return Regulariser(*[a if a is None else a[index] for a in arrays])
-
-    def map(self, function: Any) -> Self:
-        """Apply `function` to each of the arrays."""
-        return jax.tree.map(function, self)
 
     def __call__(self, theta: Array) -> Array:
         half = 0.5 * self.l2 * theta

@@ -107,7 +107,7 @@ class WorkingSet(Solver):
                 if xp is np
                 else xp.arange(design.size)
             )
-            some, at = penalty.map(lambda a: a[..., few]), theta[..., few]
+            some, at = penalty.at((..., few)), theta[..., few]
             violation = some.violation(at, gradient[..., few])
             sizes = violation_size(violation, at, diagonal[few] + some.l2, value, eps)
             worst = sizes.reshape(-1, max(len(few), 1)).max(axis=0, initial=0)
@@ -127,7 +127,7 @@ class WorkingSet(Solver):
             ).ravel()
             narrow: Design = design.replace(matrix=design.matrix.columns(columns))
             part = problem.replace(
-                design=narrow, known=None, penalty=penalty.map(lambda a: a[..., index])
+                design=narrow, known=None, penalty=penalty.at((..., index))
             )
             if xp is not np:  # columns in use may have been left out
                 return part.replace(
