@@ -9,7 +9,7 @@ from jaxlin import solvers
 from jaxlin.backend import Array
 from jaxlin.design import Design
 from jaxlin.losses import PiecewiseLinear
-from jaxlin.runtime import few_columns, least_norm
+from jaxlin.runtime import careful, few_columns, least_norm
 from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
@@ -79,7 +79,9 @@ def _fit(
         result, scale = fit_with_scale(problem, theta, task.tol, task.max_iter or 200)
         name = "newton"
     else:
-        result, name = solve_by_name(task, problem, theta, _solve)
+        result, name = solve_by_name(
+            task, problem, theta, functools.partial(_solve, data)
+        )
     unpenalised = problem.penalty.smooth and problem.penalty.lets_escape()
     close = result.converged or result.optimality <= solvers.Solver.tol
     if close and unpenalised and _nearly_singular(problem, result):
@@ -111,7 +113,9 @@ def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -
     return theta if task.start is None or value(theta) <= value(origin) else origin
 
 
-def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
+def _solve(
+    data: Data, task: Task, problem: Problem, theta: Array
+) -> tuple[Result, str]:
     solver = named_solver(task, problem) or choose(problem)
     if type(solver) is solvers.Newton:
         offer_single(problem)
@@ -129,7 +133,10 @@ def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
     if can_refine and result.n_iter < budget and _needs_refining(problem, result):
         kind = solvers.AugmentedLagrangian if kinked else solvers.Newton
         stronger = kind(task.tol, budget - result.n_iter, form="refined")
-        again = run(stronger, problem, result.theta)
+        if kinked and problem.penalty.replace(l1=None).smooth:
+            again = careful.solve(data, stronger, problem, result.theta)
+        else:
+            again = run(stronger, problem, result.theta)
         if again.converged or not result.converged:
             result = again._replace(n_iter=result.n_iter + again.n_iter)
     if isinstance(solver, solvers.ConjugateGradient):

@@ -101,6 +101,10 @@ def total(a: Array, b: Array) -> Array:
     return fetch(_total(a, b))
 
 
+def total_size(a: Array) -> Array:
+    return fetch(_total_size(a))
+
+
 @kernel
 def advance(z: Array, step: Array, move: Array) -> Array:
     return z + namespace(z).asarray(step, z.dtype) * move
@@ -109,6 +113,11 @@ def advance(z: Array, step: Array, move: Array) -> Array:
 @kernel
 def _total(a: Array, b: Array) -> Array:
     return a @ b if a.ndim == 1 else namespace(a).vecdot(a, b).sum()
+
+
+@kernel
+def _total_size(a: Array) -> Array:
+    return abs(a).sum()
 
 
 @kernel

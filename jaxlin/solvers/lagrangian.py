@@ -9,13 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.backend import Array, clip, fetch, kernel, namespace, pick, static
+from jaxlin.backend import Array, branch, clip, fetch, kernel, namespace, pick, static
 from jaxlin.losses import Derivatives, Loss, PiecewiseLinear
-from jaxlin.solvers.base import Solver, State, Step, first_state, iterate, resolution
+from jaxlin.solvers.base import (
+    Result,
+    Solver,
+    State,
+    Step,
+    first_state,
+    iterate,
+    resolution,
+)
+from jaxlin.solvers.curvature import total_size
 from jaxlin.solvers.hessian import Form
-from jaxlin.solvers.linalg import ratio
+from jaxlin.solvers.linalg import ratio, solve_on
 from jaxlin.solvers.newton import NewtonSteps
 from jaxlin.solvers.problem import Problem
+from jaxlin.solvers.regulariser import UserRegulariser
 
 _NEWTON_STEPS = 50
 
@@ -77,6 +87,23 @@ def _update(
     return slope.astype(z.dtype), inside, sums
 
 
+def _unseen(problem: Problem, inner: Result, value: Array) -> Array:
+    """The optimality along directions in which the columns nearly cancel.
+
+    Beside the curvature of a narrow kink, a Hessian matrix has no digits left for them.
+    """
+    xp, eps, penalty = namespace(value), problem.design.eps, problem.penalty
+    theta, trial = inner.theta, inner.work.trial
+    pull = penalty.violation(theta, problem.gradient(trial).astype(theta.dtype))
+    low, high = penalty.face(theta)
+    free = ((low < theta) & (theta < high)) | (pull != 0)
+    bend = ratio(total_size(trial.local.slope) ** 2, value)
+    gram = (bend * problem.moment("gram")).astype(theta.dtype)
+    step = solve_on(free, gram, penalty.l2, pull, 8 * eps)
+    gain, length = abs(pull @ step), eps**0.5 * (gram.diagonal() @ step**2)
+    return xp.sqrt(ratio(gain, value) * ratio(length, length + gain))
+
+
 class AugmentedLagrangian(Solver):
     """For the hinge, perceptron, epsilon-insensitive and quantile losses."""
 
@@ -99,6 +126,10 @@ class AugmentedLagrangian(Solver):
         aim = aim * self.tol
         loss = problem.evaluate(problem.predict(theta)).value.astype(theta.dtype)
         floor, limit = eps**0.5 * loss, resolution(eps)
+        close = xp.maximum(self.tol, limit)
+        # In float32 the check would mostly see rounding errors.
+        separable = not isinstance(problem.penalty, UserRegulariser)
+        checks_unseen = newton.form == "matrix" and separable and eps < 1e-10
 
         def step(state: State) -> State:
             slope, _, width = state.work
@@ -116,11 +147,20 @@ class AugmentedLagrangian(Solver):
             optimality = xp.sqrt(ratio(gap, value)) + inner.optimality
             # Narrower kinks converge faster, until rounding in z swamps the slopes.
             narrower = xp.maximum(narrowing * width, xp.minimum(width, eps**0.6 * size))
-            enough = pick(narrower == width, xp.maximum(self.tol, limit), limit)
+            enough = pick(narrower == width, close, limit)
             stuck = (optimality <= enough) & (optimality > 0.7 * state.optimality)
             slow = optimality >= brisk * xp.minimum(state.optimality, 1)
             width = pick(inner.converged & slow, narrower, width)
             done = ((optimality <= aim) | stuck) & (tol <= self.tol)
+            if checks_unseen:
+                unseen = branch(
+                    xp,
+                    optimality <= close,
+                    lambda: _unseen(problem, inner, value).astype(value.dtype),
+                    lambda: 0 * value,
+                )
+                optimality = xp.maximum(optimality, unseen)
+                done = done | (unseen > close)  # no further step would see it either
             return State(
                 inner.theta, optimality, done, Multipliers(slope, on_kink, width)
             )

@@ -5,9 +5,7 @@ import numpy as np
 from jaxlin.backend import (
     Array,
     clip,
-    fetch,
     inner,
-    kernel,
     namespace,
     pick,
     static,
@@ -15,6 +13,7 @@ from jaxlin.backend import (
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.solvers import tails
 from jaxlin.solvers.base import Solver, State, Step, first_state, resolution
+from jaxlin.solvers.curvature import total_size
 from jaxlin.solvers.hessian import (
     Form,
     require_memory,
@@ -86,7 +85,7 @@ class NewtonSteps(Hessians):
             value = abs(local.value + penalty(theta)) + floor
             matrix, exact, damping = memory.matrix, memory.exact, memory.damping
             if flats:
-                damping = damping * ratio(fetch(_size(local.slope)) ** 2, value)
+                damping = damping * ratio(total_size(local.slope) ** 2, value)
             if self.form != "operator":
                 matrix, exact = self.matrix(problem, gradient, damping, state)
             hessian = self.hessian(problem, matrix, local, damping, value, state)
@@ -161,8 +160,3 @@ class NewtonSteps(Hessians):
             trial, matrix, theta, theta, None, zero + 1e-2, zero > 0, zero > 0
         )
         return step, first_state(theta, memory)
-
-
-@kernel
-def _size(slope: Array) -> Array:
-    return abs(slope).sum()
