@@ -104,3 +104,10 @@ def test_solve_says_when_its_method_is_not_enough():
     fit = jl.solve(X, y, loss=losses.Quantile(0.5), solver=stronger)
     assert fit.converged
     assert_least((np.asarray(fit.coef), float(fit.intercept)), X, y, 0)
+
+
+def test_huber_on_raw_powers():
+    X, y = powers(1990, 2020, 4)
+    centred = (X[:, :1] - 2005) ** np.arange(1, 5)
+    raw, best = (jl.HuberRegressor(alpha=0).fit(A, y) for A in (X, centred))
+    np.testing.assert_allclose(raw.predict(X), best.predict(centred), atol=1e-4)

@@ -13,6 +13,7 @@ from jaxlin.solvers.newton import NewtonSteps
 from jaxlin.solvers.problem import Problem, advance
 
 _ROUNDS = 100
+_PATIENCE = 50  # steps at one σ, after which a Hessian matrix needs refining
 
 
 @kernel
@@ -57,8 +58,13 @@ def fit_with_scale(
         at_scale = problem.replace(loss=Huber(epsilon * scale), penalty=penalty)
         # While σ is far off, one rough step for each value of it is enough.
         rough = steps < 8 and abs(miss) > tol
-        state = newton.start(at_scale, theta, tol, z)
-        result = iterate(*state, tol, 1 if rough else max_iter, eps)
+        can_refine = newton.form == "matrix" and not rough
+        budget = 1 if rough else min(max_iter, _PATIENCE) if can_refine else max_iter
+        result = iterate(*newton.start(at_scale, theta, tol, z), tol, budget, eps)
+        if can_refine and not result.converged and result.n_iter < max_iter:
+            newton = NewtonSteps(problem, "refined")
+            state = newton.start(at_scale, result.theta, tol, result.work.trial.z)
+            result = iterate(*state, tol, max_iter - result.n_iter, eps)
         theta, z, steps = result.theta, result.work.trial.z, steps + 1
         best = _best_scale(z, weight, epsilon, scale)
         miss = float(np.log(max(best, least / 2) / scale))

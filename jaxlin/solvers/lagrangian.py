@@ -87,8 +87,8 @@ def _update(
     return slope.astype(z.dtype), inside, sums
 
 
-def _unseen(problem: Problem, inner: Result, value: Array) -> Array:
-    """The optimality along directions in which the columns nearly cancel.
+def _unseen(problem: Problem, inner: Result, value: Array) -> tuple[Array, Array]:
+    """The optimality along directions in which the columns nearly cancel, and their share.
 
     Beside the curvature of a narrow kink, a Hessian matrix has no digits left for them.
     """
@@ -101,7 +101,8 @@ def _unseen(problem: Problem, inner: Result, value: Array) -> Array:
     gram = (bend * problem.moment("gram")).astype(theta.dtype)
     step = solve_on(free, gram, penalty.l2, pull, 8 * eps)
     gain, length = abs(pull @ step), eps**0.5 * (gram.diagonal() @ step**2)
-    return xp.sqrt(ratio(gain, value) * ratio(length, length + gain))
+    share = ratio(length, length + gain)
+    return xp.sqrt(share * ratio(gain, value)).astype(value.dtype), share
 
 
 class AugmentedLagrangian(Solver):
@@ -153,14 +154,15 @@ class AugmentedLagrangian(Solver):
             width = pick(inner.converged & slow, narrower, width)
             done = ((optimality <= aim) | stuck) & (tol <= self.tol)
             if checks_unseen:
-                unseen = branch(
+                unseen, share = branch(
                     xp,
-                    optimality <= close,
-                    lambda: _unseen(problem, inner, value).astype(value.dtype),
-                    lambda: 0 * value,
+                    (optimality <= close) | ~inner.converged,
+                    lambda: _unseen(problem, inner, value),
+                    lambda: (0 * value, 0 * value),
                 )
-                optimality = xp.maximum(optimality, unseen)
-                done = done | (unseen > close)  # no further step would see it either
+                # Further steps would not see those directions either.
+                blind = (unseen > close) & ((optimality <= close) | (share > 0.5))
+                optimality, done = xp.maximum(optimality, unseen), done | blind
             return State(
                 inner.theta, optimality, done, Multipliers(slope, on_kink, width)
             )
