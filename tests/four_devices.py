@@ -227,6 +227,19 @@ def test_ill_conditioned_columns_without_64_bit_mode(float32):
     assert_allclose(model.coef_, jl.LinearRegression().fit(powers, Y).coef_, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [(jl.LinearSVR(), Y), (jl.LogisticRegression(solver="newton-cg"), THREE)],
+)
+def test_columns_that_nearly_cancel(model, y):
+    start = 1.7e9 + 1e7 * X[:, 3]
+    times = np.c_[start, start + X[:, 0]]
+    with only_sums_cross():
+        found = clone(model).fit(*jl.shard_rows(times, y)).coef_
+    assert abs(found).max() > 0.5  # the effect of the duration
+    assert_allclose(found, model.fit(times, y).coef_, atol=2e-3)
+
+
 def test_a_wide_lasso_compiles_few_sizes():
     wide = RNG.normal(size=(80, 700))
     y = wide[:, :30].sum(axis=1)

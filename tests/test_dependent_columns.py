@@ -1,4 +1,4 @@
-"""Kinked losses on columns that nearly cancel, against fits in a basis where none do."""
+"""Fits to columns that nearly cancel, against fits in a basis where none do."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,8 @@ from scipy import linalg, optimize, sparse
 
 import jaxlin as jl
 from jaxlin import losses, solvers
+from jaxlin.runtime import interior, iterative
+from jaxlin.solvers import newton_hessians
 from tests.certificate import Objective, value, violation
 from tests.problems import MODELS
 
@@ -111,3 +113,61 @@ def test_huber_on_raw_powers():
     centred = (X[:, :1] - 2005) ** np.arange(1, 5)
     raw, best = (jl.HuberRegressor(alpha=0).fit(A, y) for A in (X, centred))
     np.testing.assert_allclose(raw.predict(X), best.predict(centred), atol=1e-4)
+
+
+def times_among_many(n, p, classes=3):
+    """Sparse columns, too many for a Hessian matrix, then a start and an end time."""
+    rng = np.random.default_rng(0)
+    many = sparse.random_array((n, p), density=8 / p, rng=rng)
+    start, duration = 1.7e9 + rng.uniform(0, 3e7, n), rng.exponential(5, n)
+    y = duration / 5 + 0.3 * (many @ rng.normal(size=p) + rng.normal(size=n))
+    ys = {
+        "real": y,
+        "binary": 1.0 * (y > 1),
+        "classes": np.digitize(y, np.quantile(y, np.arange(1, classes) / classes)),
+        "counts": 1.0 * rng.poisson(np.exp(y.clip(max=4) / 2)),
+    }
+    return sparse.hstack([many, np.c_[start, start + duration]], format="csr"), ys
+
+
+def assert_as_good_as_turned(model, goal, X, y, storage):
+    """Against the fit to the times' sum and difference, turned back."""
+    turn = linalg.block_diag(
+        np.eye(X.shape[1] - 2), np.array([[1, -1], [1, 1]]) / 2**0.5
+    )
+    model.fit(storage(X @ turn), y)
+    bound = value(goal, X.toarray(), y, turn @ model.coef_.T, model.intercept_)
+    model.fit(storage(X.toarray()), y)
+    assert value(goal, X.toarray(), y, model.coef_.T, model.intercept_) < bound * (
+        1 + 1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["lasso", "logistic", "softmax", "svc", "l1 svc", "hinge", "svr", "tweedie"]
+)
+def test_start_and_end_times_without_a_hessian_matrix(name):
+    X, ys = times_among_many(2100, 1300)
+    model, target, goal = MODELS[name]((0.2 if name == "lasso" else 1) / 2100, 2100)
+    assert_as_good_as_turned(model, goal, X, ys[target], sparse.csr_array)
+
+
+def test_start_and_end_times_with_many_classes():
+    X, ys = times_among_many(5000, 60, classes=9)
+    model, target, goal = MODELS["softmax"](1 / 5000, 5000)
+    assert_as_good_as_turned(model, goal, X, ys[target], np.asarray)
+
+
+@pytest.mark.parametrize("name", ["hinge", "svr"])
+def test_one_huge_column_without_a_hessian_matrix(name, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = 0.1 * rng.normal(size=(1200, 400))
+    y = 0.5 * X @ rng.normal(size=400) + 0.3 * rng.normal(size=1200)
+    X[:, 0] *= 1e8
+    y = y if name == "svr" else 1.0 * (y > 0)
+    model, _, goal = MODELS[name](1 / 1200, 1200)
+    best = value(goal, X, y, model.fit(X, y).coef_.T, model.intercept_)
+    for module in interior, iterative, newton_hessians:
+        monkeypatch.setattr(module, "cheaper_form", lambda design: "operator")
+    found = value(goal, X, y, model.fit(X, y).coef_.T, model.intercept_)
+    assert found == pytest.approx(best, rel=1e-6)

@@ -25,6 +25,7 @@ from jaxlin.solvers.linalg import (
     conjugate_gradients,
     solve_on,
 )
+from jaxlin.solvers.weak import inverse_along
 
 #: "refined" is the operator, preconditioned by the matrix. Forming the matrix squares
 #: the data's condition number, and this wins those digits back.
@@ -96,14 +97,19 @@ class Operator(Frozen):
     matrix: Explicit | None = None
     floor: Array = 0.0  # the squared size of the rounding errors in a right-hand side
     kept: LinearMap | None = static(default=None)  # an earlier Hessian's preconditioner
+    weak: Array = None  # see `weak_directions`
 
     @classmethod
     def of(
-        cls, design: Design, curvature: Curvature, damping: Array = 0.0
+        cls,
+        design: Design,
+        curvature: Curvature,
+        damping: Array = 0.0,
+        weak: Array = None,
     ) -> "Operator":
         design, curvature = curvature.active(design)
         diagonal = design.squares(curvature.diagonal()) + damping
-        return cls(design, curvature, diagonal, damping)
+        return cls(design, curvature, diagonal, damping, weak=weak)
 
     @property
     def eps(self) -> float:
@@ -124,6 +130,14 @@ class Operator(Frozen):
 
     def inverse(self, ridge: Array, free: Array = None) -> LinearMap:
         """A cheap approximation to the inverse, on the `free` coordinates."""
+        rough = self._rough_inverse(ridge, free)
+        if self.weak is None:
+            return rough
+        ridge = ridge + self.damping
+        exact = inverse_along(self.weak, self.design, self.curvature, ridge, free)
+        return lambda rhs: rough(rhs) + exact(rhs)
+
+    def _rough_inverse(self, ridge: Array, free: Array) -> LinearMap:
         xp = namespace(ridge)
         if self.matrix is not None:
             if free is None:
@@ -139,9 +153,9 @@ class Operator(Frozen):
             flat = ridge + self.damping
             own = self.diagonal - self.damping
             typical = np.median(own[own > 0]) if own.any() else 0.0
-            if typical > np.median(flat):
-                outsized = np.maximum(1, own / (1e4 * typical))
-                diagonal = np.where(ridge > 0, flat * outsized, diagonal)
+            if typical > (level := np.median(flat)):
+                outsized = level * own / (1e4 * typical)
+                diagonal = np.where(ridge > 0, np.maximum(flat, outsized), diagonal)
         diagonal = diagonal + (diagonal == 0)
         return lambda rhs: rhs / diagonal
 

@@ -23,6 +23,7 @@ from jaxlin.solvers.hessian import (
 )
 from jaxlin.solvers.linalg import LinearMap, ratio
 from jaxlin.solvers.problem import Local, Problem, Trial
+from jaxlin.solvers.weak import weak_directions
 
 NEARLY_THERE = 0.03  # below this optimality the Hessian has all but stopped changing
 
@@ -47,6 +48,7 @@ class Hessians:
         self.design = design = problem.design
         self.form = form or cheaper_form(design)
         self.sample = sample_size(design, 60) if self.form == "matrix" else None
+        self.weak = weak_directions(problem) if self.form == "operator" else None
         self.kept: LinearMap | None = None
         self.rounding_shows = False
 
@@ -108,14 +110,17 @@ class Hessians:
     ) -> Operator:
         design, l2 = self.design, problem.penalty.l2
         xp, extra = namespace(l2), 0.0
-        if problem.loss.has_flats:
+        if problem.loss.has_flats and self.weak is not None:
+            # Damping the diagonal would hide those directions again.
+            curvature = curvature.plus(damping, problem.weight)
+        elif problem.loss.has_flats:
             extra = damping * xp.tile(problem.moment("squares"), design.outputs or 1)
         design, curvature = self._in_single(problem, curvature, state)
         if xp is not np or not (
             isinstance(curvature, Softmax) and problem.penalty.smooth
         ):
-            return Operator.of(design, curvature, extra)
-        operator = Operator(design, curvature, None)
+            return Operator.of(design, curvature, extra, self.weak)
+        operator = Operator(design, curvature, None, weak=self.weak)
         # This preconditioner is dear, and still serves while the steps are short.
         if self.kept is None or state.optimality > 0.5 or state.work.slow:
             self.kept = operator.inverse(l2)
@@ -128,7 +133,8 @@ class Hessians:
         single, memory = (problem.known or {}).get("single"), state.work
         self.rounding_shows |= bool(single and memory.slow and state.optimality < 1e-3)
         # Near a perfect fit, what curvature is left is a difference of probabilities.
-        if single is None or self.rounding_shows or memory.trial.local.value < 1e-3:
+        unfit = self.rounding_shows or self.weak is not None
+        if single is None or unfit or memory.trial.local.value < 1e-3:
             return self.design, curvature
         return self.design.replace(matrix=single), jax.tree.map(_narrowed, curvature)
 

@@ -9,6 +9,7 @@ from jaxlin.solvers.hessian import Explicit, Hessian, Operator, cheaper_form
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.problem import Problem, advance
 from jaxlin.solvers.regulariser import Regulariser
+from jaxlin.solvers.weak import weak_directions
 
 _inner = kernel(inner)
 
@@ -32,7 +33,9 @@ class Quadratic(Frozen):
         if "gram" in (problem.known or {}) or cheaper_form(design) == "matrix":
             hessian = Explicit(problem.moment("gram").astype(theta.dtype), design.eps)
         else:
-            hessian = Operator.of(design, Curvature(weight))
+            hessian = Operator.of(
+                design, Curvature(weight), 0.0, weak_directions(problem)
+            )
         return cls(
             hessian, theta, *squared_error(problem, theta, design), problem.penalty
         )
