@@ -1,5 +1,6 @@
 """Fits where the data lives. The checks of sharded data run on four CPU devices."""
 
+import functools
 import os
 import re
 import subprocess
@@ -15,7 +16,8 @@ from scipy import sparse
 
 import jaxlin as jl
 from jaxlin import losses, penalties
-from jaxlin.design import dense
+from jaxlin.design import dense, resident
+from jaxlin.design.shards import Shards
 from jaxlin.runtime.devices import full_precision
 
 RNG = np.random.default_rng(0)
@@ -82,9 +84,11 @@ def test_torch_tensors():
     predicted = jl.Ridge().fit(features, targets).predict(features)
     assert predicted.device == features.device
     assert_allclose(predicted.cpu(), jl.Ridge().fit(X, Y).predict(X))
+    negated = torch.complex(features, features).conj().imag  # a view with a sign flag
+    assert_allclose(jl.Ridge().fit(negated, Y).coef_, jl.Ridge().fit(-X, Y).coef_)
 
 
-def test_products_take_no_copy_of_x_and_the_gram_matrix_one():
+def test_products_take_no_copy_of_x_and_the_gram_matrix_a_block(monkeypatch):
     n, p = 2**15, 64
     values, rows, shift = jnp.ones((n, p)), jnp.ones(n), np.ones(p)
 
@@ -96,7 +100,9 @@ def test_products_take_no_copy_of_x_and_the_gram_matrix_one():
     assert copies(dense._dot, shift) < 0.1
     assert copies(dense._tdot, rows) < 0.1
     if jax.default_backend() == "cpu":  # cuBLAS adds a workspace
-        assert copies(dense._gram, rows, np.ones((1, 1)), rows[None]) < 1.1
+        monkeypatch.setattr(resident, "_BLOCK", n * p // 16)
+        gram = functools.partial(resident._gram, Shards(), True)
+        assert copies(gram, rows, rows[None]) < 0.3
 
 
 @pytest.mark.parametrize(

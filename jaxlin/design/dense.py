@@ -147,11 +147,7 @@ def _gram(
             *([] if extra is None else [extra.T]),
         ]
         block = xp.concatenate([_read(values, shift), *border], axis=1, dtype=dtype)
-        if shift is None:
-            return (block * xp.reshape(weight, (-1, 1)).astype(dtype)).T @ block
-        # Scaling both sides alike takes one temporary as large as X, rather than two.
-        block = block * xp.sqrt(xp.reshape(weight, (-1, 1))).astype(dtype)
-        return block.T @ block
+        return (block * xp.reshape(weight, (-1, 1)).astype(dtype)).T @ block
     # One buffer, multiplied by its own transpose, gets BLAS's symmetric routine.
     edge = p + ones.size
     width = edge if extra is None else edge + len(extra)

@@ -50,7 +50,8 @@ def is_device_array(X: Any) -> bool:
 def adopt(X: Any) -> Array:
     """A view of a device array: as NumPy if it is in plain host memory, else as JAX."""
     if not isinstance(X, jax.Array):
-        X = X.detach() if hasattr(X, "detach") else X
+        # DLPack refuses PyTorch's gradients, and drops a sign that it has put off applying.
+        X = X.detach().resolve_neg() if hasattr(X, "resolve_neg") else X
         if X.__dlpack_device__()[0] == _HOST and "bfloat16" not in str(X.dtype):
             return np.from_dlpack(X)
         with jax.enable_x64(True):  # or float64 would be cut to float32
