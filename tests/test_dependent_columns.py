@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg, optimize, sparse
 
 import jaxlin as jl
-from jaxlin import losses, solvers
+from jaxlin import losses, penalties, solvers
 from jaxlin.runtime import interior, iterative
 from jaxlin.solvers import newton_hessians
 from tests.certificate import Objective, value, violation
@@ -171,3 +171,18 @@ def test_one_huge_column_without_a_hessian_matrix(name, monkeypatch):
         monkeypatch.setattr(module, "cheaper_form", lambda design: "operator")
     found = value(goal, X, y, model.fit(X, y).coef_.T, model.intercept_)
     assert found == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "loss"),
+    [("softmax", losses.Multinomial(3)), ("hinge", losses.Hinge())],
+    ids=["softmax", "hinge"],
+)
+def test_solve_with_start_and_end_times_among_many(name, loss):
+    X, ys = times_among_many(2100, 1300)
+    model, target, goal = MODELS[name](1 / 2100, 2100)
+    y, penalty = ys[target], penalties.L2(goal.l2)
+    fit = jl.solve(X, y, loss=loss, penalty=penalty, intercept_penalty=goal.tied)
+    best = value(goal, X.toarray(), y, model.fit(X, y).coef_.T, model.intercept_)
+    found = value(goal, X.toarray(), y, fit.coef, fit.intercept)
+    assert fit.converged and found == pytest.approx(best, rel=1e-6)

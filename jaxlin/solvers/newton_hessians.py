@@ -110,10 +110,11 @@ class Hessians:
     ) -> Operator:
         design, l2 = self.design, problem.penalty.l2
         xp, extra = namespace(l2), 0.0
-        if problem.loss.has_flats and self.weak is not None:
-            # Damping the diagonal would hide those directions again.
-            curvature = curvature.plus(damping, problem.weight)
-        elif problem.loss.has_flats:
+        if problem.loss.has_flats:
+            if self.weak is not None:  # damping the diagonal would hide them again
+                by_rows = damping * self.weak.any()
+                curvature = curvature.plus(by_rows, problem.weight)
+                damping = damping - by_rows
             extra = damping * xp.tile(problem.moment("squares"), design.outputs or 1)
         design, curvature = self._in_single(problem, curvature, state)
         if xp is not np or not (
