@@ -123,7 +123,8 @@ def _solve(
     can_refine = fits_in_memory(2 * problem.design.size)
     patience = _PATIENCE.get(type(solver), budget) if can_refine else budget
     kinked = isinstance(problem.loss, PiecewiseLinear)
-    if kinked and cheaper_form(problem.design) != "matrix":
+    has_matrix = cheaper_form(problem.design) == "matrix"
+    if kinked and not has_matrix:
         patience *= 3  # its steps are shorter by design
     solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
     if isinstance(solver, solvers.AugmentedLagrangian):
@@ -133,7 +134,7 @@ def _solve(
     if can_refine and result.n_iter < budget and _needs_refining(problem, result):
         kind = solvers.AugmentedLagrangian if kinked else solvers.Newton
         stronger = kind(task.tol, budget - result.n_iter, form="refined")
-        if kinked and problem.penalty.replace(l1=None).smooth:
+        if kinked and has_matrix and problem.penalty.replace(l1=None).smooth:
             again = careful.solve(data, stronger, problem, result.theta)
         else:
             again = run(stronger, problem, result.theta)
