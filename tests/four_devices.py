@@ -240,6 +240,18 @@ def test_columns_that_nearly_cancel(model, y):
     assert_allclose(found, model.fit(times, y).coef_, atol=2e-3)
 
 
+@both_kinds
+def test_solve_without_a_hessian_matrix_on_columns_that_nearly_cancel(mesh):
+    times = 1e7 * X[:, 3:] + np.c_[0 * Y, X[:, 0]]
+    rows, penalty = jl.shard_rows(times, Y > 1, mesh=mesh), penalties.L2(1 / N)
+    model = {"loss": losses.Logistic(), "solver": jl.solvers.NewtonCG()}
+    with only_sums_cross():
+        fit = jl.solve(**rows._asdict(), penalty=penalty, **model)
+    expected = jl.LogisticRegression().fit(times, Y > 1).coef_[0]
+    assert fit.converged
+    assert_allclose(fit.coef, expected, rtol=1e-3)
+
+
 def test_a_wide_lasso_compiles_few_sizes():
     wide = RNG.normal(size=(80, 700))
     y = wide[:, :30].sum(axis=1)
