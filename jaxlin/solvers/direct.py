@@ -69,8 +69,7 @@ class ConjugateGradient(Solver):
         )
 
     def preconditioner(self, problem: Problem) -> LinearMap:
-        hessian = Operator.of(problem.design, Curvature(problem.weight))
-        return hessian.inverse(problem.penalty.l2)
+        return Operator.of_squares(problem).inverse(problem.penalty.l2)
 
     def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
         step, state = self._before_start(problem, theta)

@@ -25,7 +25,8 @@ from jaxlin.solvers.linalg import (
     conjugate_gradients,
     solve_on,
 )
-from jaxlin.solvers.weak import inverse_along
+from jaxlin.solvers.problem import Problem
+from jaxlin.solvers.weak import Weak, weak_directions
 
 #: "refined" is the operator, preconditioned by the matrix. Forming the matrix squares
 #: the data's condition number, and this wins those digits back.
@@ -97,7 +98,7 @@ class Operator(Frozen):
     matrix: Explicit | None = None
     floor: Array = 0.0  # the squared size of the rounding errors in a right-hand side
     kept: LinearMap | None = static(default=None)  # an earlier Hessian's preconditioner
-    weak: Array = None  # see `weak_directions`
+    weak: Weak | None = None
 
     @classmethod
     def of(
@@ -105,11 +106,17 @@ class Operator(Frozen):
         design: Design,
         curvature: Curvature,
         damping: Array = 0.0,
-        weak: Array = None,
+        weak: Weak | None = None,
     ) -> "Operator":
         design, curvature = curvature.active(design)
         diagonal = design.squares(curvature.diagonal()) + damping
         return cls(design, curvature, diagonal, damping, weak=weak)
+
+    @classmethod
+    def of_squares(cls, problem: Problem) -> "Operator":
+        """That of the squared loss."""
+        curvature = Curvature(problem.weight)
+        return cls.of(problem.design, curvature, weak=weak_directions(problem))
 
     @property
     def eps(self) -> float:
@@ -134,7 +141,7 @@ class Operator(Frozen):
         if self.weak is None:
             return rough
         ridge = ridge + self.damping
-        exact = inverse_along(self.weak, self.design, self.curvature, ridge, free)
+        exact = self.weak.inverse(self.design, self.curvature, ridge, free)
         return lambda rhs: rough(rhs) + exact(rhs)
 
     def _rough_inverse(self, ridge: Array, free: Array) -> LinearMap:

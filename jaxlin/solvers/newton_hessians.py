@@ -112,7 +112,7 @@ class Hessians:
         xp, extra = namespace(l2), 0.0
         if problem.loss.has_flats:
             if self.weak is not None:  # damping the diagonal would hide them again
-                by_rows = damping * self.weak.any()
+                by_rows = damping * self.weak.basis.any()
                 curvature = curvature.plus(by_rows, problem.weight)
                 damping = damping - by_rows
             extra = damping * xp.tile(problem.moment("squares"), design.outputs or 1)

@@ -126,10 +126,13 @@ def _start(
     zero = 0 * inner(theta, theta)
     # With a factorisation, go on to rounding level: in a badly conditioned problem a
     # tiny violation can hide a large gain.
-    aim = tol * (1e-8 if exact else 1e-3)
+    # Weak directions are the same case, and have their own.
+    thorough = exact or (hessian.weak is not None and hessian.weak.basis.any())
+    aim = tol * pick(thorough, 1e-8, 1e-3)
     first = 1 + zero[..., 0] if lanes else 1 + zero
     if not (exact or by_prox):
-        aim = xp.maximum(aim, shrink * q.optimality(theta, slope))
+        shrunk = xp.maximum(aim, shrink * q.optimality(theta, slope))
+        aim = pick(thorough, aim, shrunk)
     rough = xp is np and enough > 0
     if xp is np and has_matrix and not (by_prox or lanes):
         guess, solved = BlockPivots.of(q, len(theta)).solve(penalty, theta)

@@ -9,7 +9,6 @@ from jaxlin.solvers.hessian import Explicit, Hessian, Operator, cheaper_form
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.problem import Problem, advance
 from jaxlin.solvers.regulariser import Regulariser
-from jaxlin.solvers.weak import weak_directions
 
 _inner = kernel(inner)
 
@@ -28,14 +27,12 @@ class Quadratic(Frozen):
         """The problem itself, if its loss is squared."""
         if problem.summary is not None:
             return problem.summary.replace(penalty=problem.penalty)
-        design, weight = problem.design, problem.weight
+        design = problem.design
         hessian: Hessian
         if "gram" in (problem.known or {}) or cheaper_form(design) == "matrix":
             hessian = Explicit(problem.moment("gram").astype(theta.dtype), design.eps)
         else:
-            hessian = Operator.of(
-                design, Curvature(weight), 0.0, weak_directions(problem)
-            )
+            hessian = Operator.of_squares(problem)
         return cls(
             hessian, theta, *squared_error(problem, theta, design), problem.penalty
         )

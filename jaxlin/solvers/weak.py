@@ -4,11 +4,13 @@ Conjugate gradients scaled by the diagonal take them for solved, since so little
 gradient points along them. They get a small exact solve of their own.
 """
 
+from typing import NamedTuple, Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import Array, branch, fetch, kernel, namespace, stack_map
+from jaxlin.backend import Array, Frozen, branch, loop, namespace, stack_map
 from jaxlin.batching import batched_on_cpu
 from jaxlin.design import Design
 from jaxlin.solvers.curvature import Curvature, Softmax
@@ -16,111 +18,163 @@ from jaxlin.solvers.linalg import LinearMap, cho_solve, cholesky
 from jaxlin.solvers.problem import Problem
 
 _WEAK = 1e-5  # curvature along a direction, as a share of that of its columns
-_ROWS = 2000  # in the host's search
-#: The most columns searched and directions kept. A trace pays for all of them.
-_LIMITS = {np: (300, 32), jnp: (24, 6)}
+#: How many of the largest columns are searched at first, and at most.
+_SEARCHED = {np: (300, 2400), jnp: (24, 300)}
+_ROWS = 2000  # at least, in the host's search
+_TOGETHER = 16  # directions in one product on the host
 
 
-def weak_directions(problem: Problem) -> Array | None:
-    """Rows of one output's unknowns. A trace pads them with zeros; else None if none."""
-    design = problem.design.replace(outputs=None)
-    xp, p = design.namespace(), design.matrix.shape[1]
+class Weak(Frozen):
+    """Directions among one output's unknowns, which are zero except at `index`."""
+
+    index: Array
+    basis: Array  # a row for each; a trace pads it with zeros
+
+    def trimmed(self) -> Self:
+        """Without rows of zeros, except under a trace."""
+        if namespace(self.basis) is jnp:
+            return self
+        return self.replace(basis=self.basis[self.basis.any(axis=1)])
+
+    def spread(self, values: Array, width: int) -> Array:
+        """From the coordinates at `index` to all of them."""
+        xp = namespace(values, self.index)
+        full = xp.zeros((*values.shape[:-1], width), values.dtype)
+        if xp is jnp:
+            return full.at[..., self.index].set(values)
+        full[..., self.index] = values
+        return full
+
+    def hessian(self, design: Design, weight: Array) -> Array:
+        """The weighted Gram matrix of the directions' images."""
+        design, basis = design.replace(outputs=None), self.basis
+
+        def product(rows: Array) -> Array:
+            move = design.dot(self.spread(rows, design.width))
+            image = design.tdot(Curvature(weight).times(move))
+            return image[..., self.index].astype(basis.dtype)
+
+        def next_row(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            i = state[0].argmax()
+            return state[0].at[i].set(False), state[1].at[i].set(product(basis[i]))
+
+        if namespace(basis) is jnp:
+            first = basis.any(axis=1), jnp.zeros_like(basis)
+            products = loop(jnp, lambda state: state[0].any(), next_row, first)[1]
+        else:
+            groups = np.split(basis, range(_TOGETHER, len(basis), _TOGETHER))
+            products = np.concatenate([product(rows) for rows in groups])
+        small = products @ basis.T
+        return (small + small.T) / 2
+
+    def inverse(
+        self, design: Design, curvature: Curvature, ridge: Array, free: Array
+    ) -> LinearMap:
+        """The Hessian's inverse within the directions' span, one output at a time."""
+        xp, basis = namespace(self.basis), self.basis
+        identity = xp.eye(len(basis), dtype=ridge.dtype)
+
+        def gather(values: Array) -> Array:
+            return values.reshape(-1, design.width)[:, self.index]
+
+        def invert(mask: Array, ridge: Array, weight: Array) -> Array:
+            span = basis * mask
+            small = self.replace(basis=span).hessian(design, weight)
+            small = small + (span * ridge) @ span.T
+            return cho_solve(cholesky(small, 0.0, design.eps**0.75), identity)
+
+        masks = gather(xp.broadcast_to(True if free is None else free, design.size))
+        weights = curvature.diagonal().reshape(len(masks), -1)
+        inverses = branch(
+            xp,
+            basis.any(),
+            lambda: stack_map(xp, invert, masks, gather(ridge), weights),
+            lambda: xp.zeros((len(masks), *identity.shape), ridge.dtype),
+        )
+        # Adding one vector to every class changes no probability: stay clear of it.
+        shared = isinstance(curvature, Softmax) and free is None
+
+        def project(x: Array) -> Array:
+            return x - x.mean(axis=0) if shared else x * masks
+
+        def apply(rhs: Array) -> Array:
+            pull = project(gather(rhs)) @ basis.T
+            step = project((inverses @ pull[..., None])[..., 0] @ basis)
+            return self.spread(step, design.width).reshape(-1)
+
+        return apply
+
+
+class _Search(NamedTuple):
+    weak: Weak
+    count: Array  # of the columns in the next round
+    going: Array
+
+
+def weak_directions(problem: Problem) -> Weak | None:
+    """Those among the largest columns. On the host, None if there are none.
+
+    The search doubles for as long as the smaller half of its columns takes part.
+    """
+    design, weight = problem.design.replace(outputs=None), problem.weight
+    xp, (n, p) = design.namespace(), design.matrix.shape
     l2 = problem.penalty.l2.reshape(-1, design.width).min(axis=0)
     squares = problem.moment("squares")[:p]
     # Among the other columns, the ridge alone keeps every direction from being weak.
     large = squares * (_WEAK * squares > l2[:p])
-    n_columns, count = _LIMITS[xp]
+    first, most = _SEARCHED[xp]
+    if xp is jnp:  # its matrices have one size, which must stay small beside X
+        most = int(np.clip(design.matrix.entries**0.5 / 4, first, most))
+    most = min(most, p, max(n - 1, 2))  # beyond the rows, all would be dependent
+    available = xp.minimum((large > 0).sum(), most)
+    possible = available + design.intercept >= 2
+    if xp is np and not possible:
+        return None
+    order = jax.lax.top_k(large, most)[1] if xp is jnp else np.argsort(-large)[:most]
 
-    def search() -> Array:
-        if xp is np:
-            (columns,) = large.nonzero()
-            columns = np.sort(columns[np.argsort(-large[columns])[:n_columns]])
-        else:
-            columns = jax.lax.top_k(large, min(n_columns, p))[1]
-        index = xp.append(columns, xp.arange(p, design.width, dtype=columns.dtype))
-        gram = _gram(design, problem.weight, index).astype(l2.dtype)
+    def with_intercept(columns: Array) -> Array:
+        return xp.append(columns, xp.arange(p, design.width, dtype=columns.dtype))
+
+    def search(last: _Search) -> _Search:
+        count = xp.minimum(last.count, available)
+        index = with_intercept(order if xp is jnp else order[:count])
+        place = xp.arange(len(index))
+        gram = _gram(design, weight, index, (place < count) | (index == p))
         scale = xp.sqrt(xp.where(gram.diagonal() > 0, gram.diagonal(), 1))
         unit = gram / scale / scale[:, None]
-        unit = xp.where(np.eye(len(index), dtype=bool), 1 + l2[index] / scale**2, unit)
-        values, vectors = _eigh(unit)
-        found = (vectors * (values < _WEAK)).T[:count] / scale
-        if xp is np:
-            directions = np.zeros((np.count_nonzero(values[:count] < _WEAK), len(l2)))
-            directions[:, index] = found[: len(directions)]
-            if not len(directions):
-                return directions
-        else:
-            directions = none.at[: len(found), index].set(found)
-        # All the rows tell them from flukes of a sample, and from exact dependence.
-        values, turn = _eigh(_along(design, problem.weight, directions))
-        real = (design.eps**1.28 < values) & (values < _WEAK)
-        return ((turn * real).T @ directions).astype(l2.dtype)
+        unit = xp.where(place == place[:, None], 1 + l2[index] / scale**2, unit)
+        values, vectors = _eigh(unit.astype(l2.dtype))
+        found = ((vectors * (values < _WEAK)).T / scale).astype(l2.dtype)
+        weak = _confirmed(Weak(index, found).trimmed(), design, weight)
+        share = ((weak.basis * scale) ** 2).sum(axis=0) @ (2 * place >= count)
+        return _Search(weak, 2 * last.count, (share > 0.1) & (count < available))
 
-    none = xp.zeros((count * (xp is jnp), design.width), l2.dtype)
-    possible = (large > 0).sum() + design.intercept >= 2
-    directions = branch(xp, possible, search, lambda: none)
-    if xp is jnp:
-        return directions
-    return directions[directions.any(axis=1)] if directions.any() else None
+    index = with_intercept(order)
+    none = Weak(index, xp.zeros((len(index) * (xp is jnp), len(index)), l2.dtype))
+    start = _Search(none, first, possible)
+    weak = loop(xp, lambda state: state.going, search, start).weak
+    return weak if len(weak.basis) else None
 
 
-def inverse_along(
-    directions: Array, design: Design, curvature: Curvature, ridge: Array, free: Array
-) -> LinearMap:
-    """The Hessian's inverse within the directions' span, one output at a time."""
-    xp, shape = namespace(directions), (-1, design.width)
-    masks = xp.broadcast_to(True if free is None else free, design.size).reshape(shape)
-    identity = xp.eye(len(directions), dtype=ridge.dtype)
-
-    def invert(mask: Array, ridge: Array, weight: Array) -> Array:
-        span = directions * mask
-        small = _along(design, weight, span) + (span * ridge) @ span.T
-        return cho_solve(cholesky(small, 0.0, design.eps**0.75), identity)
-
-    weights = curvature.diagonal().reshape(len(masks), -1)
-    inverses = branch(
-        xp,
-        directions.any(),
-        lambda: stack_map(xp, invert, masks, ridge.reshape(shape), weights),
-        lambda: xp.zeros((len(masks), *identity.shape), ridge.dtype),
-    )
-    # Adding one vector to every class changes no probability: stay clear of it.
-    shared = isinstance(curvature, Softmax) and free is None
-
-    def project(x: Array) -> Array:
-        return x - x.mean(axis=0) if shared else x * masks
-
-    def apply(rhs: Array) -> Array:
-        pull = project(rhs.reshape(shape)) @ directions.T
-        return project((inverses @ pull[..., None])[..., 0] @ directions).reshape(-1)
-
-    return apply
-
-
-def _gram(design: Design, weight: Array, index: Array) -> Array:
-    """The Gram matrix of the unknowns at `index`, which end with any intercept."""
-    if design.namespace() is not np:  # where sparse storage has no subsets
-        return _along(
-            design,
-            weight,
-            jax.nn.one_hot(index, design.width, dtype=design.matrix.dtype),
-        )
-    if design.n_rows > _ROWS:
-        design, weight = design.sample(weight, _ROWS)
+def _gram(design: Design, weight: Array, index: Array, wanted: Array) -> Array:
+    """The Gram matrix of the `wanted` unknowns at `index`, which end with any intercept."""
+    if design.namespace() is jnp:  # where sparse storage has no subsets
+        picks = jnp.diag(wanted.astype(design.matrix.dtype))
+        return Weak(index, picks).hessian(design, weight)
+    rows = max(_ROWS, 2 * len(index))
+    if design.n_rows > rows:
+        design, weight = design.sample(weight, rows)
     columns = index[: len(index) - design.intercept]
     return design.replace(matrix=design.matrix.columns(columns)).gram(weight)
 
 
-def _along(design: Design, weight: Array, directions: Array) -> Array:
-    dot = design.replace(outputs=None).dot
-    traced = namespace(directions) is jnp  # its sparse products take room for each
-    images = jax.lax.map(dot, directions) if traced else dot(directions)
-    return fetch(_products(images, weight)).astype(directions.dtype)
-
-
-@kernel
-def _products(images: Array, weight: Array) -> Array:
-    return (images * weight) @ images.T
+def _confirmed(found: Weak, design: Design, weight: Array) -> Weak:
+    """All the rows tell weak directions from a sample's flukes and exact dependence."""
+    if not len(found.basis):
+        return found
+    values, turn = _eigh(found.hessian(design, weight))
+    real = (design.eps**1.28 < values) & (values < _WEAK)
+    return found.replace(basis=(turn * real).T @ found.basis).trimmed()
 
 
 def _eigh(matrix: Array) -> tuple[Array, Array]:
