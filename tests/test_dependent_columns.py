@@ -115,12 +115,14 @@ def test_huber_on_raw_powers():
     np.testing.assert_allclose(raw.predict(X), best.predict(centred), atol=1e-4)
 
 
-def times_among_many(n, p, classes=3):
-    """Sparse columns, too many for a Hessian matrix, then a start and an end time."""
+def times_among_many(n, p, classes=3, pairs=1):
+    """Sparse columns, too many for a Hessian matrix, then start times and end times."""
     rng = np.random.default_rng(0)
     many = sparse.random_array((n, p), density=8 / p, rng=rng)
-    start, duration = 1.7e9 + rng.uniform(0, 3e7, n), rng.exponential(5, n)
-    y = duration / 5 + 0.3 * (many @ rng.normal(size=p) + rng.normal(size=n))
+    start = 1.7e9 + rng.uniform(0, 3e7, (n, pairs))
+    duration = rng.exponential(5, (n, pairs))
+    y = 1 + (duration / 5 - 1).sum(axis=1) / pairs**0.5
+    y += 0.3 * (many @ rng.normal(size=p) + rng.normal(size=n))
     ys = {
         "real": y,
         "binary": 1.0 * (y > 1),
@@ -130,17 +132,21 @@ def times_among_many(n, p, classes=3):
     return sparse.hstack([many, np.c_[start, start + duration]], format="csr"), ys
 
 
-def assert_as_good_as_turned(model, goal, X, y, storage):
-    """Against the fit to the times' sum and difference, turned back."""
-    turn = linalg.block_diag(
-        np.eye(X.shape[1] - 2), np.array([[1, -1], [1, 1]]) / 2**0.5
-    )
+def turned_objective(model, goal, X, y, storage, pairs=1):
+    """That of the fit to the times' sums and differences, turned back."""
+    # At this length, a difference bears the same penalty as its two times.
+    pair = np.array([[1, -1], [1, 1]]) / (2 if goal.l1 else 2**0.5)
+    others = np.eye(X.shape[1] - 2 * pairs)
+    turn = linalg.block_diag(others, np.kron(pair, np.eye(pairs)))
     model.fit(storage(X @ turn), y)
-    bound = value(goal, X.toarray(), y, turn @ model.coef_.T, model.intercept_)
+    return value(goal, X.toarray(), y, turn @ model.coef_.T, model.intercept_)
+
+
+def assert_as_good_as_turned(model, goal, X, y, storage, pairs=1):
+    bound = turned_objective(model, goal, X, y, storage, pairs)
     model.fit(storage(X.toarray()), y)
-    assert value(goal, X.toarray(), y, model.coef_.T, model.intercept_) < bound * (
-        1 + 1e-6
-    )
+    found = value(goal, X.toarray(), y, model.coef_.T, model.intercept_)
+    assert found < bound * (1 + 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -150,6 +156,24 @@ def test_start_and_end_times_without_a_hessian_matrix(name):
     X, ys = times_among_many(2100, 1300)
     model, target, goal = MODELS[name]((0.2 if name == "lasso" else 1) / 2100, 2100)
     assert_as_good_as_turned(model, goal, X, ys[target], sparse.csr_array)
+
+
+@pytest.mark.parametrize(
+    ("name", "pairs"),
+    [("ridge", 20), ("lasso", 50), ("l1 logistic", 50), ("svc", 50), ("softmax", 170)],
+)
+def test_many_start_and_end_times(name, pairs):
+    X, ys = times_among_many(1500, 700, pairs=pairs)
+    model, target, goal = MODELS[name](1 / 1500, 1500)
+    assert_as_good_as_turned(model, goal, X, ys[target], sparse.csr_array, pairs)
+
+
+@storages
+@pytest.mark.parametrize(("name", "pairs"), [("lasso", 40), ("l1 svc", 5)])
+def test_start_and_end_times_in_a_working_set(name, pairs, storage):
+    X, ys = times_among_many(400, 900, pairs=pairs)
+    model, target, goal = MODELS[name](1 / 400, 400)
+    assert_as_good_as_turned(model, goal, X, ys[target], storage, pairs)
 
 
 def test_start_and_end_times_with_many_classes():
@@ -174,15 +198,21 @@ def test_one_huge_column_without_a_hessian_matrix(name, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "loss"),
-    [("softmax", losses.Multinomial(3)), ("hinge", losses.Hinge())],
-    ids=["softmax", "hinge"],
+    ("name", "loss", "pairs"),
+    [
+        ("softmax", losses.Multinomial(3), 20),
+        ("hinge", losses.Hinge(), 1),
+        ("ridge", losses.Squared(), 20),
+        ("lasso", losses.Squared(), 20),
+    ],
+    ids=["softmax", "hinge", "ridge", "lasso"],
 )
-def test_solve_with_start_and_end_times_among_many(name, loss):
-    X, ys = times_among_many(2100, 1300)
+def test_solve_with_start_and_end_times_among_many(name, loss, pairs):
+    X, ys = times_among_many(2100, 1300, pairs=pairs)
     model, target, goal = MODELS[name](1 / 2100, 2100)
-    y, penalty = ys[target], penalties.L2(goal.l2)
+    y = ys[target]
+    penalty = penalties.L1(goal.l1) if goal.l1 else penalties.L2(goal.l2)
     fit = jl.solve(X, y, loss=loss, penalty=penalty, intercept_penalty=goal.tied)
-    best = value(goal, X.toarray(), y, model.fit(X, y).coef_.T, model.intercept_)
+    best = turned_objective(model, goal, X, y, sparse.csr_array, pairs)
     found = value(goal, X.toarray(), y, fit.coef, fit.intercept)
     assert fit.converged and found == pytest.approx(best, rel=1e-6)

@@ -156,6 +156,11 @@ class Data:
             return np.zeros(len(self.y))
         return fetch(_sums(self.response, self.weight)).astype(float) / self.total
 
+    @functools.cached_property
+    def variance(self) -> Array:
+        """Each target's mean square about its `level`."""
+        return fetch(_squares(self.response, self.level, self.shares))
+
     def sums(self, rows: Any = None) -> Moments:
         """The part of the moments that comes from `rows`, in one pass over them."""
         design, weight, y = self.design, self.even_shares, self.response
@@ -262,6 +267,11 @@ class Data:
 def _even(y: Array) -> Array:
     # Starting from y, which is finite, puts the result beside its rows.
     return 0 * y[0] + 1 / y.shape[1]
+
+
+@kernel
+def _squares(y: Array, level: Array, weight: Array) -> Array:
+    return _less(y, level) ** 2 @ weight
 
 
 @kernel

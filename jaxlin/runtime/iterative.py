@@ -131,9 +131,13 @@ def _solve(
         result = few_columns.solve(solver, problem, theta)
     else:
         result = run(solver, problem, theta)
-    if can_refine and result.n_iter < budget and _needs_refining(problem, result):
+    by_sets = isinstance(solver, solvers.WorkingSet)
+    left = budget - result.n_iter
+    if (can_refine or by_sets) and left > 0 and _needs_refining(problem, result):
         kind = solvers.AugmentedLagrangian if kinked else solvers.Newton
-        stronger = kind(task.tol, budget - result.n_iter, form="refined")
+        stronger: solvers.Solver = kind(task.tol, left, form="refined")
+        if by_sets:
+            stronger = solvers.WorkingSet(task.tol, left, refined=True)
         if kinked and has_matrix and problem.penalty.replace(l1=None).smooth:
             again = careful.solve(data, stronger, problem, result.theta)
         else:

@@ -12,17 +12,16 @@ from jaxlin.runtime.data import Data
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.runtime.threads import in_shares
 from jaxlin.solvers import Newton, ProximalGradient, WorkingSet
-from jaxlin.solvers.base import Result, run
+from jaxlin.solvers.base import Result, Solver, run
 from jaxlin.solvers.hessian import Explicit
 from jaxlin.solvers.pivoting import EXACT, ActiveSet
+from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.proximal import minimise
 from jaxlin.solvers.quadratic import Quadratic, duality_gap
 from jaxlin.solvers.regulariser import Regulariser
 
 #: For each target, the strengths and the θ of its last two fits.
 _Latest = dict[int, list[tuple[float, Array]]]
-
-_SHARPENED = 500  # columns, up to which Newton's method on all of them is affordable
 
 
 def fit_lassos(
@@ -77,8 +76,7 @@ def _on_moments(data: Data, tasks: list[Task]) -> Iterator[Fit]:
 
 
 def _by_screening(data: Data, tasks: list[Task]) -> Iterator[Fit]:
-    penalty, target = tasks[0].regulariser(data), tasks[0].target
-    data.problem(Squared(), penalty, target)  # checks the values
+    penalty = _problem(data, tasks[0]).penalty  # which also checks the values
     path = screening.Screening(
         data, tasks, penalty.feasible(_start(data, tasks[0], {}))
     )
@@ -97,8 +95,6 @@ def _take_over(
     left = _budget(first) - spent
     # Uncentred columns can be parallel to rounding, where pivots leave a bad start.
     latest = {first.target: [(0.0, theta)]} if data.intercept or not left else {}
-    if data.design.size <= _SHARPENED:
-        data.take_moments(data.sums())  # they reveal the fits that need it
     fit = next(_in_batches(data, [first._replace(max_iter=left)], False, latest))
     yield fit._replace(n_iter=fit.n_iter + spent)
     yield from _in_batches(data, rest, False, latest)
@@ -153,7 +149,7 @@ def _fits(data: Data, tasks: list[Task], result: Result, name: str) -> Iterator[
         a.reshape(-1).tolist()
         for a in (result.converged, result.optimality, result.work)
     )
-    blurred = _blurred(data, thetas, [task.target for task in tasks])
+    blurred = _blurred(data, thetas, tasks)
     for i, task in enumerate(tasks):
         if blurred[i] and result.n_iter < _budget(task):
             yield Fit.of(design, data.shift, _sharpen(data, task, thetas[i]), "newton")
@@ -193,15 +189,25 @@ def _quadratic(data: Data, target: Array, penalty: Regulariser) -> Quadratic:
     )
 
 
-def _blurred(data: Data, thetas: Array, targets: Array) -> Array:
+def _blurred(data: Data, thetas: Array, tasks: list[Task]) -> Array:
     """Where huge coefficients cancel, the Gram matrix has too few digits."""
-    if "gram" not in data.known:
+    if "gram" in data.known:
+        squares, variance = data.moments.gram.diagonal(), data.moments.square
+    elif tasks[0].terms.l1 is not None:
+        squares, variance = _problem(data, tasks[0]).rough_squares(), data.variance
+    else:
         return np.zeros(len(thetas), bool)
-    p, moments = data.matrix.shape[1], data.moments
-    reach = thetas[:, :p] ** 2 @ moments.gram.diagonal()[:p]
-    return reach > data.design.eps**-0.4 * moments.square[targets]
+    p = data.matrix.shape[1]
+    reach = thetas[:, :p] ** 2 @ squares[:p]
+    return reach > data.design.eps**-0.4 * variance[[t.target for t in tasks]]
 
 
 def _sharpen(data: Data, task: Task, theta: Array) -> Result:
-    problem = data.problem(Squared(), task.regulariser(data), task.target)
-    return run(Newton(task.tol, form="refined"), problem, theta)
+    solver: Solver = WorkingSet(task.tol, refined=True)
+    if "gram" in data.known:
+        solver = Newton(task.tol, form="refined")
+    return run(solver, _problem(data, task), theta)
+
+
+def _problem(data: Data, task: Task) -> Problem:
+    return data.problem(Squared(), task.regulariser(data), task.target)

@@ -29,6 +29,8 @@ def settle(
     then shortens the next one, so that it can drop many coordinates at once.
     """
     xp, penalty, hessian = namespace(theta), q.penalty, q.hessian
+    # Damping hides weak directions, so a damped step does not finish such a face.
+    undamped = hessian.resolves_weak_directions()
 
     def damping_of(s: _Face) -> Array:
         # Large problems share one value, so that they can share a factorisation.
@@ -42,6 +44,8 @@ def settle(
         move = hessian.solve(-slope - penalty.slope(theta), ridge, free, 0.02)
         target = theta + move
         beyond = (target < low) | (target > high)
+
+        unfinished = s.open & undamped & (s.damping > hessian.eps)
 
         def search() -> _Face:
             room = (xp.where(move > 0, high, low) - theta) / xp.where(beyond, move, 1)
@@ -64,12 +68,11 @@ def settle(
             damping = xp.where(length < 0.05, xp.minimum(more, 1), s.damping)
             damping = xp.where(length == 1, s.damping / 5, damping)
             cut = kink < 1
-            return _Face(
-                new, xp.where(cut, damping, s.damping / 100), cut, s.rounds + 1
-            )
+            damping = xp.where(cut, damping, s.damping / 100)
+            return _Face(new, damping, cut | unfinished, s.rounds + 1)
 
         def arrive() -> _Face:
-            return _Face(target, s.damping / 100, s.open & False, s.rounds + 1)
+            return _Face(target, s.damping / 100, unfinished, s.rounds + 1)
 
         # Under a trace the search alone is cheaper: it accepts a full step at once.
         return branch(xp, xp is not np or bool(beyond.any()), search, arrive)

@@ -73,6 +73,9 @@ class Explicit(Frozen):
     def diagonal(self) -> Array:
         return self.matrix.diagonal()
 
+    def resolves_weak_directions(self) -> bool:
+        return False
+
     def dot(self, v: Array) -> Array:
         return v @ self.matrix
 
@@ -121,6 +124,12 @@ class Operator(Frozen):
     @property
     def eps(self) -> float:
         return self.design.eps
+
+    def resolves_weak_directions(self) -> Array:
+        """Whether its preconditioner reaches directions in which columns nearly cancel."""
+        return self.matrix is not None or (
+            self.weak is not None and self.weak.basis.any()
+        )
 
     def dot(self, v: Array) -> Array:
         def block(span: slice) -> tuple[Array, None]:

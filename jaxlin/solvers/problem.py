@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlin.backend import Array, Frozen, fetch, kernel, namespace
 from jaxlin.design import Design
+from jaxlin.design.sampling import draw_rows
 from jaxlin.losses import Loss, Multinomial, Squared
 from jaxlin.solvers.curvature import Curvature, advance, curvature_type
 from jaxlin.solvers.regulariser import Regulariser
@@ -51,6 +52,16 @@ class Problem(Frozen):
         if kind not in known:
             known[kind] = getattr(self.design.replace(outputs=None), kind)(self.weight)
         return known[kind]
+
+    def rough_squares(self) -> Array:
+        """The Gram matrix's diagonal, to set units by. A few dense rows will do."""
+        design, known = self.design.replace(outputs=None), self.known
+        if known is None or "squares" in known or design.by_blocks is None:
+            return self.moment("squares")
+        if "rough squares" not in known:
+            rows = design.rows(draw_rows(self.weight, design.n_rows, 32))
+            known["rough squares"] = rows.squares(np.full(32, 1 / 32))
+        return known["rough squares"]
 
     @property
     def least_squares(self) -> bool:

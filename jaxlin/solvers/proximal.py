@@ -126,13 +126,12 @@ def _start(
     zero = 0 * inner(theta, theta)
     # With a factorisation, go on to rounding level: in a badly conditioned problem a
     # tiny violation can hide a large gain.
-    # Weak directions are the same case, and have their own.
-    thorough = exact or (hessian.weak is not None and hessian.weak.basis.any())
-    aim = tol * pick(thorough, 1e-8, 1e-3)
+    aim = tol * (1e-8 if exact else 1e-3)
+    # Along weak directions, even one below rounding level can. There the gain decides.
+    by_gain = hessian.resolves_weak_directions()
     first = 1 + zero[..., 0] if lanes else 1 + zero
     if not (exact or by_prox):
-        shrunk = xp.maximum(aim, shrink * q.optimality(theta, slope))
-        aim = pick(thorough, aim, shrunk)
+        aim = xp.maximum(aim, shrink * q.optimality(theta, slope))
     rough = xp is np and enough > 0
     if xp is np and has_matrix and not (by_prox or lanes):
         guess, solved = BlockPivots.of(q, len(theta)).solve(penalty, theta)
@@ -180,18 +179,19 @@ def _start(
         else:
             wanted = ~state.done[:, None] if lanes else ~state.done
             theta = xp.where(wanted, theta, old) if lanes else theta
-            theta, damping = settle(q, theta, damping, wanted, 50 if exact else 3)
+            rounds = pick(exact or by_gain, 50, 3)
+            theta, damping = settle(q, theta, damping, wanted, rounds)
         slope = q.slope(theta)
         optimality = q.optimality(theta, slope, violation)
         done = optimality <= xp.maximum(aim, enough)
-        if xp is not np or not done.all():
-            stuck = q.gain(old, old_slope, theta, slope) <= 0.01 * eps * value
-            stuck = (
-                stuck
-                & (state.work.damping <= eps)
-                & (lipschitz == state.work.lipschitz)
-            )
-            done = done | state.done | (stuck[:, 0] if lanes else stuck)
+        if xp is not np or by_gain or not done.all():
+            gain = q.gain(old, old_slope, theta, slope)
+            free = (state.work.damping <= eps) & (lipschitz == state.work.lipschitz)
+            stuck = free & (gain <= 0.01 * eps * value)
+            settled = free & (gain <= xp.maximum(0.01 * tol**2, eps) * value)
+            if lanes:
+                stuck, settled = stuck[:, 0], settled[:, 0]
+            done = (done & pick(by_gain, settled, True)) | state.done | stuck
         return State(theta, optimality, done, _Carry(slope, lipschitz, damping))
 
     carry = _Carry(slope, _lipschitz(q, product, metric), zero)

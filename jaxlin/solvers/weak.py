@@ -29,6 +29,7 @@ class Weak(Frozen):
 
     index: Array
     basis: Array  # a row for each; a trace pads it with zeros
+    scale: Array = 1.0  # the columns' lengths, times which the rows are orthonormal
 
     def trimmed(self) -> Self:
         """Without rows of zeros, except under a trace."""
@@ -58,6 +59,7 @@ class Weak(Frozen):
             i = state[0].argmax()
             return state[0].at[i].set(False), state[1].at[i].set(product(basis[i]))
 
+        products: Array
         if namespace(basis) is jnp:
             first = basis.any(axis=1), jnp.zeros_like(basis)
             products = loop(jnp, lambda state: state[0].any(), next_row, first)[1]
@@ -66,6 +68,12 @@ class Weak(Frozen):
             products = np.concatenate([product(rows) for rows in groups])
         small = products @ basis.T
         return (small + small.T) / 2
+
+    def _sparing(self, free: Array) -> Array:
+        """The mixtures of directions that stay weak when only `free` coordinates move."""
+        held = self.basis * self.scale * ~free
+        values, turn = _eigh(held @ held.T)
+        return (turn * (values < _WEAK)).T
 
     def inverse(
         self, design: Design, curvature: Curvature, ridge: Array, free: Array
@@ -78,10 +86,10 @@ class Weak(Frozen):
             return values.reshape(-1, design.width)[:, self.index]
 
         def invert(mask: Array, ridge: Array, weight: Array) -> Array:
-            span = basis * mask
-            small = self.replace(basis=span).hessian(design, weight)
-            small = small + (span * ridge) @ span.T
-            return cho_solve(cholesky(small, 0.0, design.eps**0.75), identity)
+            turn = identity if free is None else self._sparing(mask)
+            span = self.replace(basis=turn @ basis * mask)
+            small = span.hessian(design, weight) + (span.basis * ridge) @ span.basis.T
+            return turn.T @ cho_solve(cholesky(small, 0.0, design.eps**0.75), turn.T).T
 
         masks = gather(xp.broadcast_to(True if free is None else free, design.size))
         weights = curvature.diagonal().reshape(len(masks), -1)
@@ -139,18 +147,20 @@ def weak_directions(problem: Problem) -> Weak | None:
         count = xp.minimum(last.count, available)
         index = with_intercept(order if xp is jnp else order[:count])
         place = xp.arange(len(index))
-        gram = _gram(design, weight, index, (place < count) | (index == p))
+        wanted = (place < count) | (index == p)
+        gram = _gram(design, weight, index, wanted).astype(l2.dtype)
         scale = xp.sqrt(xp.where(gram.diagonal() > 0, gram.diagonal(), 1))
         unit = gram / scale / scale[:, None]
         unit = xp.where(place == place[:, None], 1 + l2[index] / scale**2, unit)
-        values, vectors = _eigh(unit.astype(l2.dtype))
-        found = ((vectors * (values < _WEAK)).T / scale).astype(l2.dtype)
-        weak = _confirmed(Weak(index, found).trimmed(), design, weight)
+        values, vectors = _eigh(unit)
+        found = (vectors * (values < _WEAK)).T / scale
+        weak = _confirmed(Weak(index, found, scale).trimmed(), design, weight)
         share = ((weak.basis * scale) ** 2).sum(axis=0) @ (2 * place >= count)
         return _Search(weak, 2 * last.count, (share > 0.1) & (count < available))
 
     index = with_intercept(order)
-    none = Weak(index, xp.zeros((len(index) * (xp is jnp), len(index)), l2.dtype))
+    padding = xp.zeros((len(index) * (xp is jnp), len(index)), l2.dtype)
+    none = Weak(index, padding, l2[index])
     start = _Search(none, first, possible)
     weak = loop(xp, lambda state: state.going, search, start).weak
     return weak if len(weak.basis) else None

@@ -7,10 +7,9 @@ import numpy as np
 
 from jaxlin.backend import Array, fetch, namespace, on_device, static
 from jaxlin.design import Design, Sparse
-from jaxlin.design.sampling import draw_rows
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.solvers.base import Solver, State, Step, run
-from jaxlin.solvers.hessian import cheaper_form
+from jaxlin.solvers.hessian import Form, cheaper_form
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.proximal import ProximalGradient
@@ -18,6 +17,7 @@ from jaxlin.solvers.quadratic import squared_error, violation_size
 from jaxlin.solvers.regulariser import UserRegulariser
 
 _ROUGH = 3e-3  # an optimality above which many columns are still missing
+_REFINED_STEPS = 25  # in a round; at rounding level they can creep on for ever
 
 
 def applies(problem: Problem) -> bool:
@@ -39,11 +39,13 @@ class WorkingSet(Solver):
     """For an L1 or elastic-net penalty with a smooth loss, when few columns are used.
 
     On the host the set grows as needed. A trace must fix its `size`; if more columns
-    than that are in use, they take turns.
+    than that are in use, they take turns. `refined` is for columns that nearly cancel:
+    see `Newton`.
     """
 
     max_iter: Array = 200
     size: int | None = static(default=None)
+    refined: bool = static(default=False)
 
     def check(self, problem: Problem) -> None:
         self.require(applies(problem), "a smooth loss, an L1 term and a dense X")
@@ -78,7 +80,7 @@ class WorkingSet(Solver):
     def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
         xp, design, penalty = namespace(theta), problem.design, problem.penalty
         p, eps, squared = design.matrix.shape[1], design.eps, problem.least_squares
-        spread = xp.tile(_spread(problem), design.outputs or 1)
+        spread = xp.tile(problem.rough_squares(), design.outputs or 1)
         spread = spread + np.finfo(theta.dtype).tiny ** 0.5
         # Among nearly parallel columns, a tiny violation can hide a large gain.
         aim = xp.maximum(1e-8 * self.tol, 100 * eps)
@@ -144,7 +146,10 @@ class WorkingSet(Solver):
             wanted = ((state.work.priority > 0) | state.work.used).sum()
             rough = xp is np and 200 < len(index) < wanted and worst > _ROUGH
             solver: Solver
-            if squared:
+            if self.refined:
+                form: Form = "refined" if _affords_gram(part.design) else "operator"
+                solver, rough = Newton(self.tol, _REFINED_STEPS, form), False
+            elif squared:
                 solver = ProximalGradient(
                     self.tol, enough=0.02 * worst if rough else 0.0
                 )
@@ -154,7 +159,10 @@ class WorkingSet(Solver):
             theta = _put(state.theta, index, inner.theta)
             missed, found = survey(part, inner.theta, theta, index)
             optimality = xp.maximum(missed, inner.optimality)
-            return State(theta, optimality, (missed <= aim) & (not rough), found)
+            done = (missed <= aim) & (not rough)
+            if xp is np and not (squared or self.refined or inner.converged):
+                done |= inner.n_iter == solver.max_iter  # more rounds would stall too
+            return State(theta, optimality, done, found)
 
         optimality, found = survey(problem, theta, theta, np.zeros(0, int))
         return step, State(theta, optimality, optimality < 0, found)
@@ -166,17 +174,6 @@ def _put(array: Array, index: Array, values: Array) -> Array:
     array = array.copy()
     array[..., index] = values
     return array
-
-
-def _spread(problem: Problem) -> Array:
-    """The columns' mean squares. They only set units, so a few dense rows will do."""
-    design, known = problem.design, problem.known
-    if known is None or "squares" in known or not hasattr(design.matrix, "by_blocks"):
-        return problem.moment("squares")
-    rows = design.rows(draw_rows(problem.weight, design.n_rows, 32)).replace(
-        outputs=None
-    )
-    return rows.squares(np.full(32, 1 / 32))
 
 
 def _affords_gram(design: Design) -> bool:
