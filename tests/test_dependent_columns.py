@@ -216,3 +216,26 @@ def test_solve_with_start_and_end_times_among_many(name, loss, pairs):
     best = turned_objective(model, goal, X, y, sparse.csr_array, pairs)
     found = value(goal, X.toarray(), y, fit.coef, fit.intercept)
     assert fit.converged and found == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "loss", "solver"),
+    [
+        ("lasso", losses.Squared(), None),
+        ("lasso", losses.Squared(), solvers.WorkingSet(size=40)),
+        ("lasso", losses.Squared(), solvers.WorkingSet(size=40, refined=True)),
+        ("svc", losses.SquaredHinge(), solvers.Newton(form="refined")),
+    ],
+    ids=["lasso", "working set", "refined set", "svc"],
+)
+def test_solve_with_start_and_end_times_and_a_gram_matrix(name, loss, solver):
+    X, ys = times_among_many(1000, 20, pairs=5)
+    model, target, goal = MODELS[name](1 / 1000, 1000)
+    dense, y = X.toarray(), ys[target]
+    penalty = penalties.L1(goal.l1) if goal.l1 else penalties.L2(goal.l2)
+    fit = jl.solve(
+        dense, y, loss=loss, penalty=penalty, intercept_penalty=goal.tied, solver=solver
+    )
+    best = turned_objective(model, goal, X, y, np.asarray, pairs=5)
+    found = value(goal, dense, y, fit.coef, fit.intercept)
+    assert fit.converged and found == pytest.approx(best, rel=1e-8)

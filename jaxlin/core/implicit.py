@@ -25,6 +25,8 @@ from jaxlin.solvers.hessian import (
 from jaxlin.solvers.lagrangian import Multipliers, stack_kinks
 from jaxlin.solvers.linalg import LinearMap, cho_solve, conjugate_gradients
 from jaxlin.solvers.problem import Problem
+from jaxlin.solvers.proximal import ProximalGradient
+from jaxlin.solvers.reanchor import run_reanchored
 from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
 
 _MULTIPLIER_ROUNDS = 6
@@ -46,6 +48,8 @@ def optimum(problem: Problem, solver: Solver, theta: Array) -> Result:
         return result._replace(work=work, n_iter=jnp.asarray(result.n_iter, jnp.int32))
 
     with jax.default_matmul_precision("highest"):
+        if isinstance(solver, ProximalGradient):
+            return kept(run_reanchored(solver, problem, theta))
         if problem.summary is None or not isinstance(solver, Cholesky):
             return kept(run(solver, problem, theta))
         quick = solver.from_summary(problem)

@@ -17,7 +17,7 @@ from jaxlin.solvers.hessian import Explicit
 from jaxlin.solvers.pivoting import EXACT, ActiveSet
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.proximal import minimise
-from jaxlin.solvers.quadratic import Quadratic, duality_gap
+from jaxlin.solvers.quadratic import Quadratic, duality_gap, is_blurred
 from jaxlin.solvers.regulariser import Regulariser
 
 #: For each target, the strengths and the θ of its last two fits.
@@ -190,7 +190,6 @@ def _quadratic(data: Data, target: Array, penalty: Regulariser) -> Quadratic:
 
 
 def _blurred(data: Data, thetas: Array, tasks: list[Task]) -> Array:
-    """Where huge coefficients cancel, the Gram matrix has too few digits."""
     if "gram" in data.known:
         squares, variance = data.moments.gram.diagonal(), data.moments.square
     elif tasks[0].terms.l1 is not None:
@@ -199,7 +198,7 @@ def _blurred(data: Data, thetas: Array, tasks: list[Task]) -> Array:
         return np.zeros(len(thetas), bool)
     p = data.matrix.shape[1]
     reach = thetas[:, :p] ** 2 @ squares[:p]
-    return reach > data.design.eps**-0.4 * variance[[t.target for t in tasks]]
+    return is_blurred(reach, variance[[t.target for t in tasks]], data.design.eps)
 
 
 def _sharpen(data: Data, task: Task, theta: Array) -> Result:

@@ -73,6 +73,14 @@ def squared_error(problem: Problem, theta: Array, wrt: Design) -> tuple[Array, A
     return value, wrt.tdot(pull)
 
 
+def is_blurred(reach: Array, variance: Array, eps: float) -> Array:
+    """Whether coefficients cancel so much that the Gram matrix has too few digits.
+
+    `reach` is Σ θ²·(the column's mean square), and `variance` is that of y.
+    """
+    return reach > eps**-0.4 * variance
+
+
 def violation_size(
     violation: Array, theta: Array, diagonal: Array, objective: Array, eps: float
 ) -> Array:

@@ -14,6 +14,7 @@ from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.proximal import ProximalGradient
 from jaxlin.solvers.quadratic import squared_error, violation_size
+from jaxlin.solvers.reanchor import run_reanchored
 from jaxlin.solvers.regulariser import UserRegulariser
 
 _ROUGH = 3e-3  # an optimality above which many columns are still missing
@@ -155,7 +156,10 @@ class WorkingSet(Solver):
                 )
             else:
                 solver = Newton(1e3 * self.tol if rough else self.tol)
-            inner = run(solver, part, state.theta[..., index])
+            reanchor = xp is not np and isinstance(solver, ProximalGradient)
+            inner = (run_reanchored if reanchor else run)(
+                solver, part, state.theta[..., index]
+            )
             theta = _put(state.theta, index, inner.theta)
             missed, found = survey(part, inner.theta, theta, index)
             optimality = xp.maximum(missed, inner.optimality)
