@@ -1,5 +1,6 @@
 """Fits to columns that nearly cancel, against fits in a basis where none do."""
 
+import jax
 import numpy as np
 import pytest
 from scipy import linalg, optimize, sparse
@@ -239,3 +240,27 @@ def test_solve_with_start_and_end_times_and_a_gram_matrix(name, loss, solver):
     best = turned_objective(model, goal, X, y, np.asarray, pairs=5)
     found = value(goal, dense, y, fit.coef, fit.intercept)
     assert fit.converged and found == pytest.approx(best, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("target", "loss", "solver"),
+    [
+        ("real", losses.Squared(), None),
+        ("binary", losses.Logistic(), solvers.NewtonCG()),
+        ("binary", losses.Hinge(), solvers.AugmentedLagrangian(1e-6, form="refined")),
+    ],
+    ids=["squared", "logistic", "hinge"],
+)
+def test_derivatives_with_start_and_end_times(target, loss, solver):
+    X, ys = times_among_many(400, 20, pairs=2)
+
+    @jax.jit
+    @jax.value_and_grad
+    def effect(alpha, X, y):
+        fit = jl.solve(X, y, loss=loss, penalty=penalties.L2(alpha), solver=solver)
+        return fit.coef[-2:].sum()
+
+    (below, _), (_, slope), (above, _) = (
+        effect(0.01 + step, X.toarray(), ys[target]) for step in (-2e-5, 0, 2e-5)
+    )
+    assert float(slope) == pytest.approx(float(above - below) / 4e-5, rel=1e-3)

@@ -23,7 +23,7 @@ from jaxlin.solvers.hessian import (
     sample_size,
 )
 from jaxlin.solvers.lagrangian import Multipliers, stack_kinks
-from jaxlin.solvers.linalg import LinearMap, cho_solve, conjugate_gradients
+from jaxlin.solvers.linalg import LinearMap, cho_solve, conjugate_gradients, ratio
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.proximal import ProximalGradient
 from jaxlin.solvers.reanchor import run_reanchored
@@ -31,6 +31,7 @@ from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
 
 _MULTIPLIER_ROUNDS = 6
 _CG_STEPS = 2000
+_TERMS = 30
 
 #: Maps (inputs, θ) to the loss's gradient, and inputs to the penalty.
 Gradient = Callable[[Any, Array], Array]
@@ -122,6 +123,7 @@ def _kinked_tangent(
     theta, (slope, on_kink, width) = result.theta, result.work
     fixed = jax.lax.stop_gradient(rebuild(values))
     width = jax.lax.stop_gradient(width) * min(1, fixed.design.eps**0.5 * 1e6)
+    width = jnp.maximum(width, _least_width(fixed, jax.lax.stop_gradient(result)))
 
     def slopes(inputs: Any, theta: Array) -> Array:
         problem, slope = rebuild(inputs[0]), inputs[1]
@@ -154,6 +156,14 @@ def _kinked_tangent(
     return d_thetas[-1], d_slope
 
 
+def _least_width(fixed: Problem, result: Result) -> Array:
+    """Narrower kinks would leave no digits for columns whose coefficients cancel."""
+    theta, weight = result.theta, fixed.weight * result.work.on_kink.sum(axis=0)
+    l2 = fixed.penalty.l2
+    reach = (fixed.design.squares(weight) * (l2 > 0)) @ theta**2
+    return 0.01 * fixed.design.eps * ratio(reach, l2 @ theta**2)
+
+
 def _response(
     gradient: Gradient,
     penalty_of: PenaltyOf,
@@ -167,8 +177,9 @@ def _response(
     hessian = (
         Operator.of(fixed.design, curvature) if summary is None else summary.hessian
     )
-    # This keeps derivatives finite where the optimum is not unique.
-    jitter = 16 * eps * hessian.diagonal + (hessian.diagonal + fixed.penalty.l2 == 0)
+    # This keeps derivatives finite where the optimum is not unique. A ridge needs less.
+    share = jnp.where(fixed.penalty.l2 > 0, eps**1.25, 16 * eps)
+    jitter = share * hessian.diagonal + (hessian.diagonal + fixed.penalty.l2 == 0)
     if isinstance(fixed.penalty, UserRegulariser):
         step = fixed.penalty.common_step(1 / (hessian.diagonal + jitter))
 
@@ -188,11 +199,10 @@ def _response(
 
     low, high = fixed.penalty.face(theta)
     free = (low < theta) & (theta < high)
-    ridge = fixed.penalty.l2 + jitter
     if summary is None:
-        solve = _by_iteration(fixed, hessian, ridge, free)
+        solve = _by_iteration(fixed, hessian, jitter, free)
     else:
-        solve = _by_summary(fixed, ridge, free)
+        solve = _by_summary(fixed, jitter, free)
 
     def stationarity(inputs: Any, theta: Array) -> Array:
         return free * (gradient(inputs, theta) + penalty_of(inputs).slope(theta))
@@ -223,9 +233,10 @@ def _response(
 
 
 def _by_iteration(
-    fixed: Problem, hessian: Operator, ridge: Array, free: Array
+    fixed: Problem, hessian: Operator, jitter: Array, free: Array
 ) -> Solve:
     design, eps, smooth = fixed.design, fixed.design.eps, fixed.penalty.smooth
+    ridge = fixed.penalty.l2 + jitter
     if hessian.matrix is None and cheaper_form(design) == "matrix":
         matrix = hessian.curvature.gram(design, sample_size(design, 100))
         hessian = hessian.replace(matrix=Explicit(matrix, eps))
@@ -233,12 +244,39 @@ def _by_iteration(
         precondition = hessian.by_rows(ridge)
     else:
         precondition = hessian.inverse(ridge, None if smooth else free)
-    return lambda matvec, rhs: conjugate_gradients(
-        matvec, precondition, rhs, eps**0.7, _CG_STEPS
-    )[0]
+
+    def solve(matvec: LinearMap, rhs: Array) -> Array:
+        def jittered(rhs: Array) -> Array:
+            return conjugate_gradients(matvec, precondition, rhs, eps**0.7, _CG_STEPS)[
+                0
+            ]
+
+        return _without_jitter(jittered, jitter, rhs, eps)
+
+    return solve
 
 
-def _by_summary(fixed: Problem, ridge: Array, free: Array) -> Solve:
+def _without_jitter(solve: LinearMap, jitter: Array, rhs: Array, eps: float) -> Array:
+    """Take back the jitter's bias, which shows where columns nearly cancel.
+
+    Each term of the series answers the jitter on the last. Along a direction in which
+    the optimum is not unique they do not shrink, and the jitter stays.
+    """
+
+    def add_term(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        total, push, last, _, count = state
+        term = solve(push)
+        size = jitter @ term**2
+        shrinks = (count == 0) | (size < 0.8 * last)
+        total = total + jnp.where(shrinks, term, 0)
+        going = shrinks & (size > eps**0.5 * abs(total @ rhs)) & (count < _TERMS)
+        return total, jitter * term, size, going, count + 1
+
+    first = jnp.zeros_like(rhs), rhs, jnp.zeros((), rhs.dtype), True, 0
+    return jax.lax.while_loop(lambda state: state[3], add_term, first)[0]
+
+
+def _by_summary(fixed: Problem, jitter: Array, free: Array) -> Solve:
     """Least squares reads the data again only if it is badly conditioned."""
     gram = fixed.summary.hessian
     on_face = gram.matrix
@@ -250,7 +288,8 @@ def _by_summary(fixed: Problem, ridge: Array, free: Array) -> Solve:
     def on_data(rhs: Array) -> Array:
         design, curvature = written_out(fixed).design, Curvature(fixed.weight)
         hessian = Operator(design, curvature, gram.diagonal, matrix=gram)
-        solve = _by_iteration(fixed, hessian, ridge, free)
+        solve = _by_iteration(fixed, hessian, jitter, free)
+        ridge = fixed.penalty.l2 + jitter
         return solve(lambda v: free * (hessian.dot(v) + ridge * v), rhs)
 
     return lambda _, rhs: only_if(

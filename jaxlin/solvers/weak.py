@@ -180,11 +180,13 @@ def _gram(design: Design, weight: Array, index: Array, wanted: Array) -> Array:
 
 def _confirmed(found: Weak, design: Design, weight: Array) -> Weak:
     """All the rows tell weak directions from a sample's flukes and exact dependence."""
-    if not len(found.basis):
-        return found
-    values, turn = _eigh(found.hessian(design, weight))
-    real = (design.eps**1.28 < values) & (values < _WEAK)
-    return found.replace(basis=(turn * real).T @ found.basis).trimmed()
+
+    def confirm() -> Weak:
+        values, turn = _eigh(found.hessian(design, weight))
+        real = (design.eps**1.28 < values) & (values < _WEAK)
+        return found.replace(basis=(turn * real).T @ found.basis).trimmed()
+
+    return branch(namespace(found.basis), found.basis.any(), confirm, lambda: found)
 
 
 def _eigh(matrix: Array) -> tuple[Array, Array]:
