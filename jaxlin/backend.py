@@ -103,6 +103,15 @@ def pick(test: Array, yes: Array, no: Array) -> Array:
     return namespace(test).where(test, yes, no)
 
 
+def put(array: Array, index: Array, values: Array) -> Array:
+    """A copy of `array` with `values` at `index` along its last axis."""
+    if namespace(array) is not np:
+        return array.at[..., index].set(values)
+    array = array.copy()
+    array[..., index] = values
+    return array
+
+
 def stack_map(xp: Namespace, function: Callable[..., Array], *arrays: Array) -> Array:
     """Stack `function` over the leading axis of `arrays`, one slice at a time."""
     if xp is jnp:

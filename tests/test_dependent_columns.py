@@ -201,12 +201,13 @@ def test_one_huge_column_without_a_hessian_matrix(name, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "loss", "pairs"),
     [
+        ("softmax", losses.Multinomial(3), 1),
         ("softmax", losses.Multinomial(3), 20),
         ("hinge", losses.Hinge(), 1),
         ("ridge", losses.Squared(), 20),
         ("lasso", losses.Squared(), 20),
     ],
-    ids=["softmax", "hinge", "ridge", "lasso"],
+    ids=["softmax", "softmax, many", "hinge", "ridge", "lasso"],
 )
 def test_solve_with_start_and_end_times_among_many(name, loss, pairs):
     X, ys = times_among_many(2100, 1300, pairs=pairs)

@@ -9,12 +9,7 @@ from jaxlin.backend import Array, only_if
 from jaxlin.core.moments import written_out
 from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.direct import factor_once, has_kernel_form, is_mild
-from jaxlin.solvers.hessian import (
-    Explicit,
-    Operator,
-    cheaper_form,
-    sample_size,
-)
+from jaxlin.solvers.hessian import Explicit, Operator, cheaper_form, sample_size
 from jaxlin.solvers.linalg import LinearMap, cho_solve, conjugate_gradients
 from jaxlin.solvers.problem import Problem
 
@@ -39,10 +34,8 @@ def by_iteration(
         precondition = hessian.inverse(ridge, None if smooth else free)
 
     def solve(matvec: LinearMap, rhs: Array) -> Array:
-        def jittered(rhs: Array) -> Array:
-            return conjugate_gradients(matvec, precondition, rhs, eps**0.7, _CG_STEPS)[
-                0
-            ]
+        def jittered(b: Array) -> Array:
+            return conjugate_gradients(matvec, precondition, b, eps**0.7, _CG_STEPS)[0]
 
         return _without_jitter(jittered, jitter, rhs, eps)
 

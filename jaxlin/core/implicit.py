@@ -14,16 +14,13 @@ from jaxlin.batching import solve_square
 from jaxlin.core.hessian_solves import by_iteration, by_summary
 from jaxlin.core.moments import written_out
 from jaxlin.losses import PiecewiseLinear
-from jaxlin.solvers.base import Result, Solver, run
+from jaxlin.solvers.base import Result, Solver
 from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.direct import Cholesky
-from jaxlin.solvers.hessian import (
-    Operator,
-)
+from jaxlin.solvers.hessian import Operator
 from jaxlin.solvers.lagrangian import Multipliers, stack_kinks
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.proximal import ProximalGradient
 from jaxlin.solvers.reanchor import run_reanchored
 from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
 
@@ -43,10 +40,8 @@ def optimum(problem: Problem, solver: Solver, theta: Array) -> Result:
         return result._replace(work=work, n_iter=jnp.asarray(result.n_iter, jnp.int32))
 
     with jax.default_matmul_precision("highest"):
-        if isinstance(solver, ProximalGradient):
-            return kept(run_reanchored(solver, problem, theta))
         if problem.summary is None or not isinstance(solver, Cholesky):
-            return kept(run(solver, problem, theta))
+            return kept(run_reanchored(solver, problem, theta))
         quick = solver.from_summary(problem)
         # NaN is beyond help, and must not slow down the rest of a batch.
         doubtful = ~quick.converged & ~jnp.isnan(problem.summary.gradient.sum())

@@ -134,10 +134,7 @@ def _solve(
     by_sets = isinstance(solver, solvers.WorkingSet)
     left = budget - result.n_iter
     if (can_refine or by_sets) and left > 0 and _needs_refining(problem, result):
-        kind = solvers.AugmentedLagrangian if kinked else solvers.Newton
-        stronger: solvers.Solver = kind(task.tol, left, form="refined")
-        if by_sets:
-            stronger = solvers.WorkingSet(task.tol, left, refined=True)
+        stronger = _refined(solver, task.tol, left)
         if kinked and has_matrix and problem.penalty.replace(l1=None).smooth:
             again = careful.solve(data, stronger, problem, result.theta)
         else:
@@ -147,6 +144,14 @@ def _solve(
     if isinstance(solver, solvers.ConjugateGradient):
         result = result._replace(theta=least_norm.by_products(problem, result.theta))
     return result, name_of(solver)
+
+
+def _refined(solver: solvers.Solver, tol: float, max_iter: int) -> solvers.Solver:
+    if isinstance(solver, solvers.WorkingSet):
+        return solvers.WorkingSet(tol, max_iter, refined=True)
+    if isinstance(solver, solvers.AugmentedLagrangian):
+        return solvers.AugmentedLagrangian(tol, max_iter, form="refined")
+    return solvers.Newton(tol, max_iter, form="refined")
 
 
 def _needs_refining(problem: Problem, result: Result) -> bool:

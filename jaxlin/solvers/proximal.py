@@ -186,9 +186,9 @@ def _start(
         done = optimality <= xp.maximum(aim, enough)
         if xp is not np or by_gain or not done.all():
             gain = q.gain(old, old_slope, theta, slope)
-            free = (state.work.damping <= eps) & (lipschitz == state.work.lipschitz)
-            stuck = free & (gain <= 0.01 * eps * value)
-            settled = free & (gain <= xp.maximum(0.01 * tol**2, eps) * value)
+            steady = (state.work.damping <= eps) & (lipschitz == state.work.lipschitz)
+            stuck = steady & (gain <= 0.01 * eps * value)
+            settled = steady & (gain <= xp.maximum(0.01 * tol**2, eps) * value)
             if lanes:
                 stuck, settled = stuck[:, 0], settled[:, 0]
             done = (done & pick(by_gain, settled, True)) | state.done | stuck

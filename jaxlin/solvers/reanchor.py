@@ -8,11 +8,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxlin.backend import Array, only_if
+from jaxlin.backend import Array, namespace, only_if
 from jaxlin.solvers.base import Result, Solver, resolution, run
 from jaxlin.solvers.hessian import Explicit
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.problem import Problem
+from jaxlin.solvers.proximal import ProximalGradient
 from jaxlin.solvers.quadratic import Quadratic, is_blurred, squared_error
 
 _ROUNDS = 30
@@ -26,7 +27,9 @@ class _Round(NamedTuple):
 
 
 def run_reanchored(solver: Solver, problem: Problem, theta: Array) -> Result:
-    """`run`, for `ProximalGradient`. Only a blurred fit reads the data again."""
+    """`run`, but a traced `ProximalGradient` fit that is blurred reads the data again."""
+    if namespace(theta) is not jnp or not isinstance(solver, ProximalGradient):
+        return run(solver, problem, theta)
     first, design = Quadratic.of(problem, theta), problem.design
     if not isinstance(first.hessian, Explicit):
         return run(solver, problem.replace(summary=first), theta)

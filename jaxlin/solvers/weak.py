@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, branch, loop, namespace, stack_map
+from jaxlin.backend import Array, Frozen, branch, loop, namespace, put, stack_map
 from jaxlin.batching import batched_on_cpu
 from jaxlin.design import Design
 from jaxlin.solvers.curvature import Curvature, Softmax
@@ -40,11 +40,8 @@ class Weak(Frozen):
     def spread(self, values: Array, width: int) -> Array:
         """From the coordinates at `index` to all of them."""
         xp = namespace(values, self.index)
-        full = xp.zeros((*values.shape[:-1], width), values.dtype)
-        if xp is jnp:
-            return full.at[..., self.index].set(values)
-        full[..., self.index] = values
-        return full
+        zeros = xp.zeros((*values.shape[:-1], width), values.dtype)
+        return put(zeros, self.index, values)
 
     def hessian(self, design: Design, weight: Array) -> Array:
         """The weighted Gram matrix of the directions' images."""

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, fetch, namespace, on_device, static
+from jaxlin.backend import Array, fetch, namespace, on_device, put, static
 from jaxlin.design import Design, Sparse
 from jaxlin.losses import PiecewiseLinear
-from jaxlin.solvers.base import Solver, State, Step, run
+from jaxlin.solvers.base import Solver, State, Step
 from jaxlin.solvers.hessian import Form, cheaper_form
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.problem import Problem
@@ -114,10 +114,10 @@ class WorkingSet(Solver):
             violation = some.violation(at, gradient[..., few])
             sizes = violation_size(violation, at, diagonal[few] + some.l2, value, eps)
             worst = sizes.reshape(-1, max(len(few), 1)).max(axis=0, initial=0)
-            priority = _put(
+            priority = put(
                 priority, few, xp.where(worst > 0, worst, xp.minimum(priority[few], 0))
             )
-            outside = _put(xp.ones(design.size, bool), index, False)[few]
+            outside = put(xp.ones(design.size, bool), index, False)[few]
             missed = (sizes * outside).max(axis=-1, initial=0) + 0 * gradient.sum(
                 axis=-1
             )
@@ -156,11 +156,8 @@ class WorkingSet(Solver):
                 )
             else:
                 solver = Newton(1e3 * self.tol if rough else self.tol)
-            reanchor = xp is not np and isinstance(solver, ProximalGradient)
-            inner = (run_reanchored if reanchor else run)(
-                solver, part, state.theta[..., index]
-            )
-            theta = _put(state.theta, index, inner.theta)
+            inner = run_reanchored(solver, part, state.theta[..., index])
+            theta = put(state.theta, index, inner.theta)
             missed, found = survey(part, inner.theta, theta, index)
             optimality = xp.maximum(missed, inner.optimality)
             done = (missed <= aim) & (not rough)
@@ -170,14 +167,6 @@ class WorkingSet(Solver):
 
         optimality, found = survey(problem, theta, theta, np.zeros(0, int))
         return step, State(theta, optimality, optimality < 0, found)
-
-
-def _put(array: Array, index: Array, values: Array) -> Array:
-    if namespace(array) is not np:
-        return array.at[..., index].set(values)
-    array = array.copy()
-    array[..., index] = values
-    return array
 
 
 def _affords_gram(design: Design) -> bool:
