@@ -29,6 +29,9 @@ __all__ = [
 ]
 
 Derivatives = tuple[Array, Array, Array]
+Kinks = list[tuple[Array, Array, Array]]
+
+_STEEP = 1e150  # stands for a slope without limit
 
 
 class Loss(Frozen):
@@ -39,6 +42,10 @@ class Loss(Frozen):
 
     #: The curvature can vanish on many rows, so that Newton's method needs damping.
     has_flats: ClassVar[bool] = True
+    #: The targets are labels, so that a constant prediction has a loss near one.
+    of_labels: ClassVar[bool] = False
+    #: For a loss that lists its `kinks`, the width over which they are rounded.
+    kink_width: ClassVar[float | None] = None
 
     def __call__(self, z: Array, y: Array) -> Array:
         """The loss of each row."""
@@ -62,25 +69,46 @@ class Loss(Frozen):
         """A good constant prediction for targets with this mean."""
         return 0 * mean
 
-    def wrong_way(self, move: Array, y: Array) -> Array | None:
-        """How far each row's `move` is from one that lowers its loss for ever.
+    def level(self, y: Array, weight: Array, offset: Array) -> Array:
+        """A good intercept for these rows, whose weights sum to one."""
+        level = self.baseline((y @ weight)[..., None])
+        return level if offset is None else level - (offset @ weight)[..., None]
+
+    def kinks(self, y: Array) -> Kinks:
+        """The (at, left, right) of terms that sum to the loss.
+
+        A term is the largest u·(z − at) − ½·kink_width·u², for u from left to right.
+        """
+        raise NotImplementedError
+
+    def wrong_way(self, move: Array, y: Array) -> Array:
+        """How far each `move` goes uphill in the end; negative where it falls for ever.
 
         None for a loss that always attains its minimum.
         """
         return None
 
+    def tails(self, y: Array) -> Array:
+        """Which predictions can lower their loss for ever."""
+        ones = 1 + 0 * y
+        return (self.wrong_way(ones, y) < 0) | (self.wrong_way(-ones, y) < 0)
 
-class _OfResidual(Loss):
+
+class OfResidual(Loss):
+    """A function of y − z."""
+
     def baseline(self, mean: Array) -> Array:
         return mean
 
 
 class _OfMargin(Loss):
+    of_labels = True
+
     def admits(self, y: Array) -> Array:
         return (y == 0) | (y == 1)
 
 
-class Squared(_OfResidual):
+class Squared(OfResidual):
     """½r², where r = y − z."""
 
     has_flats = False
@@ -90,10 +118,14 @@ class Squared(_OfResidual):
         return 0.5 * slope * slope, slope, namespace(slope).ones_like(slope)
 
 
-class Huber(_OfResidual):
+class Huber(OfResidual):
     """½r² for |r| ≤ delta, and linear beyond."""
 
     delta: Array = 1.0
+    kink_width = 1.0
+
+    def kinks(self, y: Array) -> Kinks:
+        return [(y, -self.delta, self.delta)]
 
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         error = z - y
@@ -101,10 +133,14 @@ class Huber(_OfResidual):
         return slope * (error - 0.5 * slope), slope, (slope == error).astype(z.dtype)
 
 
-class SquaredEpsilonInsensitive(_OfResidual):
+class SquaredEpsilonInsensitive(OfResidual):
     """max(0, |r| − epsilon)²."""
 
     epsilon: Array = 0.1
+    kink_width = 0.5
+
+    def kinks(self, y: Array) -> Kinks:
+        return [(y - self.epsilon, -_STEEP, 0.0), (y + self.epsilon, 0.0, _STEEP)]
 
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         error = z - y
@@ -115,6 +151,11 @@ class SquaredEpsilonInsensitive(_OfResidual):
 
 class SquaredHinge(_OfMargin):
     """max(0, 1 − m)², where the margin m is z for label 1 and −z for label 0."""
+
+    kink_width = 0.5
+
+    def kinks(self, y: Array) -> Kinks:
+        return [(2 * y - 1, -_STEEP * y, _STEEP * (1 - y))]
 
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         sign = 2 * y - 1
@@ -139,6 +180,7 @@ class Logistic(Loss):
     """log(1 + exp(z)) − y·z."""
 
     has_flats = False
+    of_labels = True
 
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         xp = namespace(z, y)
@@ -155,7 +197,8 @@ class Logistic(Loss):
         return (y >= 0) & (y <= 1)
 
     def wrong_way(self, move: Array, y: Array) -> Array:
-        return namespace(move, y).maximum(-y * move, (1 - y) * move)
+        xp = namespace(move, y)
+        return xp.where(y == 0, move, xp.where(y == 1, -move, abs(move)))
 
 
 class Multinomial(Loss):
@@ -167,6 +210,7 @@ class Multinomial(Loss):
 
     n_classes: int = static()
     has_flats = False
+    of_labels = True
 
     def __call__(self, z: Array, y: Array) -> Array:
         return self.derivatives(namespace(z, y).asarray(z).T, y)[0]
@@ -191,7 +235,10 @@ class Multinomial(Loss):
         return value, (others - label * rest) * share, odds * share
 
     def wrong_way(self, move: Array, y: Array) -> Array:
-        return move.max(axis=0) - (move * self._is_label(y)).sum(axis=0)
+        return move - (move * self._is_label(y)).sum(axis=0)
+
+    def tails(self, y: Array) -> Array:
+        return ~self._is_label(y)
 
 
 class _LogLink(Loss):
@@ -203,6 +250,16 @@ class _LogLink(Loss):
     def baseline(self, mean: Array) -> Array:
         xp = namespace(mean)
         return xp.log(xp.where(mean > 0, mean, 1))
+
+    def level(self, y: Array, weight: Array, offset: Array) -> Array:
+        if offset is None:
+            return super().level(y, weight, offset)
+        # The means then add up to the targets, and none overflows however wide it is.
+        xp = namespace(y, offset)
+        offset = xp.where(weight > 0, offset, -float("inf"))
+        top = offset.max(axis=-1, keepdims=True)
+        exposure = (xp.exp(offset - top) @ weight)[..., None]
+        return super().level(y, weight, None) - top - xp.log(exposure)
 
     def wrong_way(self, move: Array, y: Array) -> Array:
         return namespace(move, y).where(y > 0, abs(move), move)
@@ -262,6 +319,12 @@ class Tweedie(_LogLink):
     def baseline(self, mean: Array) -> Array:
         return super().baseline(mean) if self.link == "log" else mean
 
+    def level(self, y: Array, weight: Array, offset: Array) -> Array:
+        if self.link == "log" or offset is None:
+            return super().level(y, weight, offset)
+        lowest = namespace(offset).where(weight > 0, offset, float("inf")).min(axis=-1)
+        return super().level(y, weight, None) - lowest[..., None]  # every mean is positive
+
     def wrong_way(self, move: Array, y: Array) -> Array:
         return super().wrong_way(move, y) if self.link == "log" else abs(move)
 
@@ -269,9 +332,7 @@ class Tweedie(_LogLink):
 class PiecewiseLinear(Loss):
     """A sum of terms max(left·(z − at), right·(z − at)): not smooth, solved exactly."""
 
-    def kinks(self, y: Array) -> list[tuple[Array, Array, Array]]:
-        """Each term's (at, left, right)."""
-        raise NotImplementedError
+    kink_width = 0.0
 
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         xp = namespace(z, y)
@@ -287,30 +348,30 @@ class PiecewiseLinear(Loss):
 class Hinge(PiecewiseLinear, _OfMargin):
     """max(0, 1 − m), where the margin m is z for label 1 and −z for label 0."""
 
-    def kinks(self, y: Array) -> list[tuple[Array, Array, Array]]:
+    def kinks(self, y: Array) -> Kinks:
         return [(2 * y - 1, -y, 1 - y)]
 
 
 class Perceptron(PiecewiseLinear, _OfMargin):
     """max(0, −m), for the margin m."""
 
-    def kinks(self, y: Array) -> list[tuple[Array, Array, Array]]:
+    def kinks(self, y: Array) -> Kinks:
         return [(0 * y, -y, 1 - y)]
 
 
-class EpsilonInsensitive(PiecewiseLinear, _OfResidual):
+class EpsilonInsensitive(PiecewiseLinear, OfResidual):
     """max(0, |r| − epsilon)."""
 
     epsilon: Array = 0.1
 
-    def kinks(self, y: Array) -> list[tuple[Array, Array, Array]]:
+    def kinks(self, y: Array) -> Kinks:
         return [(y - self.epsilon, -1.0, 0.0), (y + self.epsilon, 0.0, 1.0)]
 
 
-class Quantile(PiecewiseLinear, _OfResidual):
+class Quantile(PiecewiseLinear, OfResidual):
     """The pinball loss: q·r for r ≥ 0, and (q − 1)·r below."""
 
     q: Array = 0.5
 
-    def kinks(self, y: Array) -> list[tuple[Array, Array, Array]]:
+    def kinks(self, y: Array) -> Kinks:
         return [(y, -self.q, 1 - self.q)]

@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, Namespace, fetch, kernel, namespace, static
+from jaxlin.backend import Array, Frozen, Namespace, fetch, kernel, namespace, put, static
 from jaxlin.design.resident import Resident
 from jaxlin.design.sampling import draw_rows
 
@@ -64,6 +64,8 @@ class Design(Frozen):
     matrix: Matrix
     intercept: bool = static()
     outputs: int | None = static(default=None)
+    #: What centring took from each column, to which the data's rounding is proportional.
+    offsets: Array = None
 
     @property
     def n_rows(self) -> int:
@@ -128,6 +130,16 @@ class Design(Frozen):
 
     def rows(self, index: Array) -> Self:
         return self.replace(matrix=self.matrix.rows(index))
+
+    def columns(self, index: Array) -> Self:
+        offsets = None if self.offsets is None else self.offsets[index]
+        return self.replace(matrix=self.matrix.columns(index), offsets=offsets)
+
+    def offset_of_unknowns(self) -> Array:
+        xp, p = namespace(self.offsets), self.matrix.shape[1]
+        run = xp.zeros(self.width)
+        run = run if self.offsets is None else put(run, slice(p), self.offsets)
+        return xp.tile(run, self.outputs) if self.outputs else run
 
     def sample(self, weight: Array, size: int) -> tuple[Self, Array]:
         """Some rows, and weights with which their sums estimate those of all the rows."""

@@ -152,7 +152,7 @@ class ElasticNet(Regressor, Penalised):
     Attributes
     ----------
     dual_gap_
-        A first-order bound on the objective's distance from its minimum.
+        A bound on the objective's distance from its minimum.
     """
 
     alpha: float = 1.0
@@ -190,7 +190,7 @@ class ElasticNet(Regressor, Penalised):
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
-        gaps = [fit.extra or 0.0 for fit in fits]
+        gaps = [fit.gap for fit in fits]
         self.dual_gap_ = gaps[0] if len(fits) == 1 else np.array(gaps)
         if len(fits) > 1:
             self.n_iter_ = [fit.n_iter for fit in fits]

@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
+import numpy as np
+
 from jaxlin import losses
 from jaxlin.estimators.base import Penalised, Training
 from jaxlin.estimators.parameters import (
@@ -50,8 +52,11 @@ class HuberRegressor(Regressor, Penalised):
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
-        scale, outliers = fits[0].extra
-        self.scale_, self.outliers_ = float(scale), training.data.unpadded(outliers)
+        data, fit = training.data, fits[0]
+        theta = data.design.unknowns(fit.coef, np.asarray(fit.intercept), data.shift)
+        self.scale_ = float(fit.sigma)
+        miss = abs(data.design.dot(theta) - data.response[0])
+        self.outliers_ = data.unpadded(miss > self.epsilon * self.scale_)
 
 
 @estimator

@@ -134,7 +134,9 @@ class Data:
         if self.intercept and self.centre:
             weight = self.even_shares if isinstance(matrix, Blocks) else self.shares
             matrix, shift = matrix.centred(weight)
-        return Design(matrix, self.intercept), shift.astype(float, copy=False)
+        shift = shift.astype(float, copy=False)
+        offsets = self.known.get("offsets", shift)
+        return Design(matrix, self.intercept, None, offsets), shift
 
     @property
     def design(self) -> Design:
@@ -143,6 +145,38 @@ class Data:
     @property
     def shift(self) -> Array:
         return self.centred[1]
+
+    @functools.cached_property
+    def robust(self) -> Self:
+        """The same data, centred among its ordinary values where far ones moved a mean.
+
+        A loss that ignores the far rows would otherwise see a nearly constant column.
+        """
+        if not (self.intercept and self.centre):
+            return self
+        matrix: Any = self.design.sample(self.even_shares, 15)[0].matrix
+        present: Any = slice(None)
+        if isinstance(matrix, Sparse):
+            present = np.unique(matrix.store.values.indices)  # type: ignore[attr-defined]
+            matrix = matrix.columns(present)
+        if self.on_device:
+            matrix = matrix.replace(values=to_host(matrix.values))
+        rows = np.sort(centred_rows(matrix, slice(None)), axis=0)
+        middle, gaps = rows[len(rows) // 2], rows[1:] - rows[:-1]
+        far = ((gaps > 0) & (1e6 * gaps < abs(middle))).any(axis=0)
+        if not far.any():
+            return self
+        step, twin = np.zeros(len(self.shift)), self.replace(memo={})
+        step[present] = middle * far
+        matrix, shift = self.design.matrix, self.shift + step
+        if isinstance(matrix, Blocks | Resident):
+            matrix = matrix.replace(shift=shift.astype(matrix.dtype), mild=False)
+        elif isinstance(matrix, Sparse):
+            matrix = matrix.replace(shift=(matrix.shift + step).astype(matrix.dtype))
+        else:
+            matrix = matrix.replace(values=(self.matrix.values - shift).astype(matrix.dtype))  # type: ignore[attr-defined]
+        twin.centred, twin.robust = (Design(matrix, True, None, shift), shift), twin
+        return twin
 
     @property
     def response(self) -> Array:
@@ -241,6 +275,11 @@ class Data:
                 f"Column {suspects[varies][0]} of X has values too small to square in "
                 f"{self.matrix.dtype}. Rescale it."
             )
+
+    def problem_squares(self) -> Array:
+        """The Gram matrix's diagonal, or an estimate where that would take a pass."""
+        bare = Problem(self.design, None, self.shares, None, None, known=self.known)  # type: ignore[arg-type]
+        return bare.rough_squares()
 
     def pieces(self, width: int, n_rows: int | None = None) -> Iterator[Any]:
         """Spans of rows, short enough that `width` numbers for each take little room."""

@@ -37,8 +37,8 @@ def _sum(terms: Array, errors: Array, axis: int) -> Pair:
     return _two_sum(upper.sum(axis=axis), ((terms - upper) + errors).sum(axis=axis))
 
 
-def downhill(data: Data, target: int, coef: Array, intercept: float) -> Pair:
-    """Minus the loss's gradient in the centred design's unknowns, and the loss."""
+def downhill(data: Data, target: int, coef: Array, intercept: float) -> Array:
+    """Minus the loss's gradient in the centred design's unknowns."""
     n, p = data.matrix.shape
     y, model = data.response[target], np.append(-coef, [-intercept, 1.0])
 
@@ -46,7 +46,6 @@ def downhill(data: Data, target: int, coef: Array, intercept: float) -> Pair:
         rows = dense_rows(data.matrix, span)
         rows = np.column_stack([rows, np.ones(len(rows)), y[span]])
         residual, rest = _sum(*_two_product(rows, model), axis=1)
-        rows[:, -1] = residual
         if data.weight is not None:
             residual, error = _two_product(residual, data.weight[span])
             rest = error + rest * data.weight[span]
@@ -62,4 +61,4 @@ def downhill(data: Data, target: int, coef: Array, intercept: float) -> Pair:
         sums = _sum(parts[:, 0], parts[:, 1], axis=0)[0]
     sums = sums / data.total
     sums[:p] -= data.shift * sums[p]
-    return sums[: p + data.intercept], sums[-1] / 2
+    return sums[: p + data.intercept]

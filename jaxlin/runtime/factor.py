@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from jaxlin.backend import Array, fetch
 from jaxlin.runtime.data import Data
-from jaxlin.solvers.linalg import LinearMap, cho_solve
+from jaxlin.solvers.linalg import cho_solve
 from jaxlin.solvers.pseudoinverse import Pseudoinverse, pseudoinverse
 
 
@@ -85,21 +85,7 @@ def factorise(data: Data, l2: Array, by_svd: bool = False) -> Factor:
     root = accurate_root(data)
     if l2.any():
         root = np.concatenate([root, np.diag(np.sqrt(l2))])
-    return pseudoinverse(root, eps, data.intercept, _offsets(data))
-
-
-def _offsets(data: Data) -> Array:
-    """What centring took from each column, to which its rounding is proportional."""
-    offsets = np.append(data.shift, 0.0)[: data.design.size]
-    return abs(data.known.get("offsets", offsets))
-
-
-def weighted_inverse(data: Data, weight: Array, ridge: Array) -> LinearMap:
-    """`factorise` for the same design with other weights, which need not sum to one."""
-    weighted = Data(data.design.matrix, data.y[:1], weight, None, data.intercept, False)
-    weighted.known["offsets"] = _offsets(data)
-    factor = factorise(weighted, ridge / weighted.total)
-    return lambda rhs: factor.solve_normal(rhs) / weighted.total
+    return pseudoinverse(root, eps, data.intercept, data.design.offset_of_unknowns())
 
 
 def spectrum(data: Data, factor: Factor) -> tuple[int, Array]:

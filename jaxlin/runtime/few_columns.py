@@ -28,12 +28,12 @@ def solve(solver: AugmentedLagrangian, problem: Problem, theta: Array) -> Result
         excess = np.where(held, 0, violation / penalty.l1)
         wanted = np.count_nonzero(excess > 1e-9)
         if result is not None and not wanted:
-            return result._replace(theta=theta, work=None)
+            return result._replace(theta=theta)
         count = int(np.clip(wanted, 1, max(_LEAST, int(held.sum()) // 2)))
         held[np.argpartition(-excess[:p], count)[:count]] = True
         index = np.flatnonzero(held)
         part = problem.replace(
-            design=design.replace(matrix=design.matrix.columns(index[index < p])),
+            design=design.columns(index[index < p]),
             penalty=penalty.at(index),
             known={},
         )

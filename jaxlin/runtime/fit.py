@@ -9,6 +9,9 @@ from jaxlin.backend import Array
 from jaxlin.design import Sparse
 from jaxlin.losses import Squared
 from jaxlin.runtime.blocks import SMALL
+from jaxlin.runtime.climb import climb
+from jaxlin.runtime.screen import vouch
+from jaxlin.solvers.base import resolution
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.devices import full_precision
 from jaxlin.runtime.iterative import fit_iteratively
@@ -46,12 +49,19 @@ def fit_all(
 ) -> list[Fit]:
     """One `Fit` for each task, in order. `tick` is called for every `per_tick` fits."""
     with fitting(data):
+        data = data if isinstance(tasks[0].loss, Squared) else data.robust
         fits = fit_mixed(data, tasks)
         if fits is None:
-            return _fit_by_route(data, tasks, tick, per_tick)
-        for _ in range(len(fits) // per_tick):
-            tick()
-        return fits
+            fits = _fit_by_route(data, tasks, tick, per_tick)
+        else:
+            for _ in range(len(fits) // per_tick):
+                tick()
+        tols = [max(task.tol, resolution(data.design.eps)) for task in tasks]
+        good = vouch(data, data, tasks, fits, tols)
+        return [
+            good.get(i) or climb(data, *each)
+            for i, each in enumerate(zip(tasks, fits, tols, strict=True))
+        ]
 
 
 def _fit_by_route(
@@ -68,8 +78,6 @@ def _fit_by_route(
         if len(members) > 1:  # from strong penalties to weak, for the warm starts
             members.sort(key=lambda i: -tasks[i].terms.strength())
         for place, fit in _run(data, [tasks[i] for i in members], route):
-            if not fit.converged:
-                data.squares()  # names the cause, if the values are at fault
             fits[members[place]] = fit
             if len(fits) % per_tick == 0:
                 tick()

@@ -6,14 +6,15 @@ of one equation, around warm-started Newton fits.
 
 import numpy as np
 
-from jaxlin.backend import Array, fetch, kernel, namespace
+from jaxlin.backend import Array, clip, fetch, kernel, namespace
 from jaxlin.losses import Huber
 from jaxlin.solvers.base import Result, iterate, resolution
+from jaxlin.solvers.lagrangian import Multipliers
 from jaxlin.solvers.newton import NewtonSteps
 from jaxlin.solvers.problem import Problem, advance
 
 _ROUNDS = 100
-_PATIENCE = 50  # steps at one σ, after which a Hessian matrix needs refining
+_PATIENCE = 50  # steps at one σ, after which the data's conditioning is to blame
 
 
 @kernel
@@ -38,8 +39,8 @@ def _best_scale(error: Array, weight: Array, epsilon: float, guess: float) -> fl
 
 def fit_with_scale(
     problem: Problem, theta: Array, tol: float, max_iter: int
-) -> tuple[Result, tuple[float, Array]]:
-    """`problem` holds the loss and the penalty at σ = 1. Also returns σ and the outliers."""
+) -> tuple[Result, float]:
+    """`problem` holds the loss and the penalty at σ = 1. Also returns σ."""
     epsilon, weight = problem.loss.delta, problem.weight  # type: ignore[attr-defined]
     newton, eps = NewtonSteps(problem, None), problem.design.eps
     # Carrying residuals, not predictions, keeps their digits however small σ gets.
@@ -58,13 +59,8 @@ def fit_with_scale(
         at_scale = problem.replace(loss=Huber(epsilon * scale), penalty=penalty)
         # While σ is far off, one rough step for each value of it is enough.
         rough = steps < 8 and abs(miss) > tol
-        can_refine = newton.form == "matrix" and not rough
-        budget = 1 if rough else min(max_iter, _PATIENCE) if can_refine else max_iter
+        budget = 1 if rough else min(max_iter, _PATIENCE)
         result = iterate(*newton.start(at_scale, theta, tol, z), tol, budget, eps)
-        if can_refine and not result.converged and result.n_iter < max_iter:
-            newton = NewtonSteps(problem, "refined")
-            state = newton.start(at_scale, result.theta, tol, result.work.trial.z)
-            result = iterate(*state, tol, max_iter - result.n_iter, eps)
         theta, z, steps = result.theta, result.work.trial.z, steps + 1
         best = _best_scale(z, weight, epsilon, scale)
         miss = float(np.log(max(best, least / 2) / scale))
@@ -74,7 +70,7 @@ def fit_with_scale(
         settled = abs(miss) <= max(1e-2 * tol, resolution(eps)) or high <= low * (
             1 + tol**2
         )
-        if steps >= max_iter or (not rough and (settled or cornered)):
+        if steps >= max_iter or (not rough and (settled or cornered or not result.converged)):
             break
         move = miss
         if not rough:
@@ -86,5 +82,5 @@ def fit_with_scale(
         scale = max(least, following if low < following < high else np.sqrt(low * high))
     optimality = max(result.optimality, 0.0 if settled or cornered else abs(miss))
     converged = result.converged and optimality <= max(tol, resolution(eps))
-    outliers = abs(z) > epsilon * scale
-    return Result(theta, optimality, converged, steps), (scale, outliers)
+    slopes = Multipliers(clip(z / scale, -epsilon, epsilon)[None], None, scale)
+    return Result(theta, optimality, converged, steps, slopes), scale

@@ -1,49 +1,78 @@
-"""A start for piecewise-linear losses, by Mehrotra's interior-point method.
+"""Mehrotra's primal-dual interior-point method (SIAM J. Optim. 2, 1992).
 
-It needs some fifteen factorisations, where the augmented Lagrangian needs sixty to find
-which rows lie on a kink. That method then takes over, to finish exactly and to judge.
+For piecewise-linear losses it needs some fifteen factorisations, where the augmented
+Lagrangian needs sixty to find which rows lie on a kink. Its steps depend neither on the
+columns' units nor on their correlations, so with accurate solves it is the last resort.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from jaxlin.backend import Array
 from jaxlin.runtime.central_path import CentralPath, Point
+from jaxlin.runtime.devices import to_host
 from jaxlin.solvers import AugmentedLagrangian
+from jaxlin.solvers.accurate import accurate_inverse
 from jaxlin.solvers.base import Result, State, iterate
+from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.hessian import Explicit, cheaper_form
 from jaxlin.solvers.lagrangian import Multipliers
 from jaxlin.solvers.linalg import LinearMap
-from jaxlin.solvers.problem import Problem
+from jaxlin.solvers.problem import Local, Problem
 
-_STEPS = 40
+_STEPS = 40, 200  # for a start, and to the end
 _GAP = 1e-8  # relative to the objective, at which the kinks are handed over
-_WIDTH = 1e-4  # of their rounding then, on the same scale
+_END = 1e-12  # the same, where nothing takes over
+_WIDTH = 1e-4  # of the kinks' rounding at the handover, on the same scale
 
 
-def _advance(path: CentralPath, point: Point) -> Point:
+def _advance(path: CentralPath, point: Point) -> tuple[Point, float]:
     towards = path.newton(point)
     trial, reach = towards(0.0)
     now, reach = path.gap(point), min(reach, 1)
     then = path.gap(point.moved(reach, trial))
     step, reach = towards(now * (then / now) ** 3, reach * trial.room * trial.excess)
-    return point.moved(min(0.995 * reach, 1), step)
+    length = min(0.995 * reach, 1)
+    if length < 0.2:  # too near the edge for bold steps
+        step, reach = towards(0.8 * now)
+        length = min(0.9 * reach, 1)
+    return point.moved(length, step), length
+
+
+def _follow(
+    path: CentralPath, point: Point, gap: float, most: int, value: tuple[float, float]
+) -> Point:
+    """Step until the relative `gap`, for an objective that is held within `value`."""
+    unbalanced, largest = 1.0, 0.0
+    for _ in range(most):
+        new, length = _advance(path, point)
+        if not np.isfinite(path.gap(new) + new.theta.sum()):
+            break
+        point, unbalanced = new, unbalanced * (1 - length)
+        # Summed steps keep the rounding errors of the largest θ on the way.
+        size = abs(point.theta).max()
+        if size < largest / 100:
+            point, largest = path.refreshed(point), size
+        largest = max(largest, size)
+        if path.gap(point) <= gap * np.clip(path.value(point), *value) and (
+            unbalanced <= 1e4 * gap
+        ):
+            break
+    return point
 
 
 def _approach(problem: Problem, theta: Array) -> State | None:
-    def invert(weight: Array, ridge: Array) -> LinearMap:
+    def invert(curvature: Curvature, ridge: Array) -> LinearMap:
         design = problem.design
-        return Explicit(design.gram(weight), design.eps**1.2).inverse(ridge)
+        return Explicit(design.gram(curvature.weight), design.eps**1.2).inverse(ridge)
 
     path = CentralPath(problem, invert)
     point, size = path.start(theta)
-    for _ in range(_STEPS):
-        point = _advance(path, point)
-        value, gap = path.value(point.theta, point.error), path.gap(point)
-        if not gap > _GAP * value:
-            break
-    if not gap <= 1e3 * _GAP * value:
+    point = _follow(path, point, _GAP, _STEPS[0], (0, np.inf))
+    value, slope = path.value(point), path.row_slopes(point)
+    if not path.gap(point) <= 1e3 * _GAP * value:
         return None
-    slope = (path.slopes(point) * path.live)[: path.at.size].reshape(path.shape)
     # A width turns slopes into errors, so it grows as a near-perfect fit's slopes vanish.
     width = _WIDTH * value / (slope.sum(axis=0) ** 2 @ problem.weight)
     work = Multipliers(slope, None, min(size, width))
@@ -64,3 +93,38 @@ def solve(solver: AugmentedLagrangian, problem: Problem, theta: Array) -> Result
             if result.converged:
                 return result
     return iterate(step, state, solver.tol, solver.max_iter, design.eps)
+
+
+def to_the_end(
+    problem: Problem,
+    theta: Array,
+    scale: tuple[float, float],
+    model: Local | None = None,
+    sigma: float | None = None,
+) -> Iterator[tuple[Array, Array, float | None]]:
+    """The end of the path: θ, the rows' slopes, and σ. The objective is within `scale`.
+
+    First with exact zeros and bounds, and then, should those have cost anything, without.
+    """
+    design, everywhere = problem.design, np.ones(problem.design.size, bool)
+    path = CentralPath(
+        problem, lambda *system: accurate_inverse(design, *system, everywhere), model, sigma
+    )
+    point = path.start(theta, scale[1])[0]
+    point = _follow(path, point, _END, _STEPS[1], scale)
+    rest = path.row_slopes(point), None if sigma is None else point.sigma[0]
+    if len(path.index):
+        yield problem.penalty.feasible(_on_kinks(path, point)), *rest
+    yield problem.penalty.feasible(point.theta), *rest
+
+
+def _on_kinks(path: CentralPath, point: Point) -> Array:
+    """Put on their kinks the unknowns that only approach them, and let the rest make up."""
+    # A step to the end of the path leaves little of their errors, and others as they are.
+    error, step = point.error[path.count :], path.newton(point)(0.0)[0]
+    closing = abs(error + step.error[path.count :]) <= 0.3 * abs(error)
+    theta, free = point.theta.copy(), np.ones(len(point.theta), bool)
+    theta[path.index[closing]], free[path.index[closing]] = path.target[closing], False
+    design, (_, curvature, ridge) = path.design, path.hessian(point)
+    lost = design.tdot(curvature.times(to_host(design.dot(point.theta - theta))))
+    return theta + accurate_inverse(design, curvature, ridge, free)(lost)

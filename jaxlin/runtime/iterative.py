@@ -9,7 +9,7 @@ from jaxlin import solvers
 from jaxlin.backend import Array
 from jaxlin.design import Design
 from jaxlin.losses import PiecewiseLinear
-from jaxlin.runtime import careful, few_columns, least_norm
+from jaxlin.runtime import few_columns, least_norm
 from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
@@ -21,7 +21,8 @@ from jaxlin.runtime.subsample import rough_start
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.choice import choose
-from jaxlin.solvers.hessian import cheaper_form, fits_in_memory
+from jaxlin.solvers.hessian import cheaper_form
+from jaxlin.solvers.accurate import can_factor
 from jaxlin.solvers.newton_hessians import Memory
 from jaxlin.solvers.problem import Problem
 
@@ -74,22 +75,19 @@ def _fit(
 ) -> Fit:
     problem = problem.replace(design=design)
     theta = _start(data, task, problem, latest)
-    scale = None
+    sigma = None
     if task.joint_scale:
-        result, scale = fit_with_scale(problem, theta, task.tol, task.max_iter or 200)
+        result, sigma = fit_with_scale(problem, theta, task.tol, task.max_iter or 200)
         name = "newton"
     else:
-        result, name = solve_by_name(
-            task, problem, theta, functools.partial(_solve, data)
-        )
-    unpenalised = problem.penalty.smooth and problem.penalty.lets_escape()
-    close = result.converged or result.optimality <= solvers.Solver.tol
-    if close and unpenalised and _nearly_singular(problem, result):
-        result = result._replace(theta=least_norm.by_factoring(data, result.theta))
+        result, name = solve_by_name(task, problem, theta, _solve)
+    close = not result.optimality > solvers.Solver.tol or result.optimality == np.inf
+    if close and task.wants_least_norm and _may_be_singular(problem, result):
+        result = result._replace(theta=least_norm.shortest(data, result.theta))
     if result.converged:
         latest[task.target] = result.theta
     result = result._replace(theta=problem.canonical(result.theta, data.shift))
-    return Fit.of(design, data.shift, result, name)._replace(extra=scale)
+    return Fit.of(design, data.shift, result, name)._replace(sigma=sigma)
 
 
 def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -> Array:
@@ -113,66 +111,27 @@ def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -
     return theta if task.start is None or value(theta) <= value(origin) else origin
 
 
-def _solve(
-    data: Data, task: Task, problem: Problem, theta: Array
-) -> tuple[Result, str]:
+def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
     solver = named_solver(task, problem) or choose(problem)
     if type(solver) is solvers.Newton:
         offer_single(problem)
     budget = task.max_iter or solver.max_iter
-    can_refine = fits_in_memory(2 * problem.design.size)
+    can_refine = can_factor(problem.design.size)
     patience = _PATIENCE.get(type(solver), budget) if can_refine else budget
     kinked = isinstance(problem.loss, PiecewiseLinear)
-    has_matrix = cheaper_form(problem.design) == "matrix"
-    if kinked and not has_matrix:
+    if kinked and cheaper_form(problem.design) != "matrix":
         patience *= 3  # its steps are shorter by design
     solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
     if isinstance(solver, solvers.AugmentedLagrangian):
-        result = few_columns.solve(solver, problem, theta)
-    else:
-        result = run(solver, problem, theta)
-    by_sets = isinstance(solver, solvers.WorkingSet)
-    left = budget - result.n_iter
-    if (can_refine or by_sets) and left > 0 and _needs_refining(problem, result):
-        stronger = _refined(solver, task.tol, left)
-        if kinked and has_matrix and problem.penalty.replace(l1=None).smooth:
-            again = careful.solve(data, stronger, problem, result.theta)
-        else:
-            again = run(stronger, problem, result.theta)
-        if again.converged or not result.converged:
-            result = again._replace(n_iter=result.n_iter + again.n_iter)
-    if isinstance(solver, solvers.ConjugateGradient):
-        result = result._replace(theta=least_norm.by_products(problem, result.theta))
-    return result, name_of(solver)
+        return few_columns.solve(solver, problem, theta), name_of(solver)
+    return run(solver, problem, theta), name_of(solver)
 
 
-def _refined(solver: solvers.Solver, tol: float, max_iter: int) -> solvers.Solver:
-    if isinstance(solver, solvers.WorkingSet):
-        return solvers.WorkingSet(tol, max_iter, refined=True)
-    if isinstance(solver, solvers.AugmentedLagrangian):
-        return solvers.AugmentedLagrangian(tol, max_iter, form="refined")
-    return solvers.Newton(tol, max_iter, form="refined")
-
-
-def _needs_refining(problem: Problem, result: Result) -> bool:
-    if not np.isfinite(result.optimality):
+def _may_be_singular(problem: Problem, result: Result) -> bool:
+    if not np.isfinite(result.theta).all():
         return False
-    if not result.converged:
-        return True
-    return _nearly_singular(problem, result)  # which may hide a direction of descent
-
-
-def _nearly_singular(problem: Problem, result: Result) -> bool:
     if not isinstance(result.work, Memory) or not result.work.matrix.size:
-        return False
-    low, high = problem.penalty.face(result.theta)
-    free = np.flatnonzero((low < result.theta) & (result.theta < high))
-    if problem.design.outputs:
-        free = free[free >= problem.design.width]  # softmax leaves one class redundant
-    if not len(free):
-        return False
-    limit, l2 = problem.design.eps**-0.35, problem.penalty.l2[free]
-    if (len(free) * result.work.matrix.diagonal()[free] < limit**2 * l2).all():
-        return False  # the penalty alone bounds the condition number
-    matrix = result.work.matrix.take(free, 0).take(free, 1)
-    return checked_cholesky(matrix, l2).condition > limit
+        return True
+    first = problem.design.width if problem.design.outputs else 0  # one class is redundant
+    matrix = result.work.matrix[first:, first:]
+    return checked_cholesky(matrix, 0.0).condition > problem.design.eps**-0.35

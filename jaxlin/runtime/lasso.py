@@ -11,13 +11,13 @@ from jaxlin.runtime import screening
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.runtime.threads import in_shares
-from jaxlin.solvers import Newton, ProximalGradient, WorkingSet
-from jaxlin.solvers.base import Result, Solver, run
+from jaxlin.solvers import ProximalGradient, WorkingSet
+from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.hessian import Explicit
 from jaxlin.solvers.pivoting import EXACT, ActiveSet
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.proximal import minimise
-from jaxlin.solvers.quadratic import Quadratic, duality_gap, is_blurred
+from jaxlin.solvers.quadratic import Quadratic
 from jaxlin.solvers.regulariser import Regulariser
 
 #: For each target, the strengths and the θ of its last two fits.
@@ -69,10 +69,9 @@ def _on_moments(data: Data, tasks: list[Task]) -> Iterator[Fit]:
             tol = min(task.tol for task in batch)
             thetas = np.where(np.isfinite(thetas), thetas, q.penalty.feasible(q.anchor))
             result = minimise(q, thetas, tol, _budget(batch[0]))
-            theta, slope = np.atleast_2d(result.theta)[-1], result.work.slope
+            theta = np.atleast_2d(result.theta)[-1]
             solver.forget()
-        gaps = duality_gap(q.penalty, result.theta, slope)
-        yield from _fits(data, batch, result._replace(work=gaps), "active-set")
+        yield from _fits(data, batch, result, "active-set")
 
 
 def _by_screening(data: Data, tasks: list[Task]) -> Iterator[Fit]:
@@ -122,8 +121,7 @@ def _in_batches(
         for task, theta in zip(batch, np.atleast_2d(result.theta), strict=True):
             last = latest.get(task.target, [])[-1:]
             latest[task.target] = [*last, (task.terms.strength(), theta)]
-        gaps = duality_gap(penalty, result.theta, result.work.slope)
-        yield from _fits(data, batch, result._replace(work=gaps), name)
+        yield from _fits(data, batch, result, name)
 
 
 def _budget(task: Task) -> int:
@@ -142,20 +140,9 @@ def _together(items: list[Any]) -> Any:
 
 
 def _fits(data: Data, tasks: list[Task], result: Result, name: str) -> Iterator[Fit]:
-    """The fits in a result whose `work` is their duality gaps."""
-    design, thetas = data.design, result.theta.reshape(len(tasks), -1)
-    coefs, intercepts = design.model(thetas, data.shift)
-    converged, optimality, gaps = (
-        a.reshape(-1).tolist()
-        for a in (result.converged, result.optimality, result.work)
-    )
-    blurred = _blurred(data, thetas, tasks)
-    for i, task in enumerate(tasks):
-        if blurred[i] and result.n_iter < _budget(task):
-            yield Fit.of(design, data.shift, _sharpen(data, task, thetas[i]), "newton")
-        else:
-            status = converged[i], optimality[i], result.n_iter
-            yield Fit(coefs[i], intercepts[i], *status, name, gaps[i])
+    models = data.design.model(result.theta.reshape(len(tasks), -1), data.shift)
+    for coef, intercept in zip(*models, strict=True):
+        yield Fit(coef, intercept, False, np.inf, result.n_iter, name)
 
 
 def _start(data: Data, task: Task, latest: _Latest) -> Array:
@@ -187,25 +174,6 @@ def _quadratic(data: Data, target: Array, penalty: Regulariser) -> Quadratic:
     return Quadratic(
         hessian, _origin(data, target), value, -moments.cross[target], penalty
     )
-
-
-def _blurred(data: Data, thetas: Array, tasks: list[Task]) -> Array:
-    if "gram" in data.known:
-        squares, variance = data.moments.gram.diagonal(), data.moments.square
-    elif tasks[0].terms.l1 is not None:
-        squares, variance = _problem(data, tasks[0]).rough_squares(), data.variance
-    else:
-        return np.zeros(len(thetas), bool)
-    p = data.matrix.shape[1]
-    reach = thetas[:, :p] ** 2 @ squares[:p]
-    return is_blurred(reach, variance[[t.target for t in tasks]], data.design.eps)
-
-
-def _sharpen(data: Data, task: Task, theta: Array) -> Result:
-    solver: Solver = WorkingSet(task.tol, refined=True)
-    if "gram" in data.known:
-        solver = Newton(task.tol, form="refined")
-    return run(solver, _problem(data, task), theta)
 
 
 def _problem(data: Data, task: Task) -> Problem:

@@ -32,7 +32,7 @@ class _Lane:
 
     def _run(self) -> None:
         try:
-            pausing = _Pausing(self.design.matrix, self.design.intercept, None, self)
+            pausing = _Pausing(**vars(self.design), lane=self)
             self.outcome.set_result(self.work(pausing))
         except BaseException as error:
             self.outcome.set_exception(error)

@@ -58,9 +58,10 @@ def fit_mixed(data: Data, tasks: list[Task]) -> list[Fit] | None:
     found = None if factor is None else _refine(system, factor, len(tasks))
     if found is None:
         return None
-    x, error, steps = found
+    x, steps, condition = found
+    condition = 2 * condition**0.5 if p <= n else np.inf
     return [
-        Fit(coef, level - coef @ (data.shift + mean), True, error, steps, "cholesky")
+        Fit(coef, level - coef @ (data.shift + mean), False, np.inf, steps, "cholesky", condition=condition)
         for coef, level in zip(system.coefficients(x), data.level[targets], strict=True)
     ]
 
@@ -198,8 +199,8 @@ def _factorise(system: _System) -> _Factor | None:
 
 def _refine(
     system: _System, factor: _Factor, count: int
-) -> tuple[Array, float, int] | None:
-    """The solution, its estimated error and the number of corrections."""
+) -> tuple[Array, int, float] | None:
+    """The solution, the number of corrections, and the system's condition number."""
     condition, u = factor.condition(), system.excluded
     if not condition < _WORST:
         return None
@@ -217,6 +218,6 @@ def _refine(
             return None
         error = change * max(change / previous, _EPS * condition)
         if error < _AIM:
-            return x, error, steps
+            return x, steps, condition
         previous = change
     return None

@@ -75,10 +75,10 @@ def solve_by_name(
     finished = result.converged and result.n_iter < budget
     # Without a penalty the optimum may be one of many, or not exist, which these
     # methods cannot tell.
-    if budget <= _TINY_BUDGET or (finished and not problem.penalty.lets_escape()):
+    if budget <= _TINY_BUDGET or (finished and not problem.penalty.unheld().all()):
         return result, task.method
     # An unfinished, unpenalised run may have drifted far along a flat direction.
-    adrift = problem.penalty.lets_escape() and not finished
+    adrift = problem.penalty.unheld().all() and not finished
     theta = theta if adrift or not np.isfinite(result.theta).all() else result.theta
     rest, name = otherwise(task._replace(max_iter=None), problem, theta)
     name = task.method if finished else f"{task.method}+{name}"

@@ -61,7 +61,9 @@ def solve(solver: AugmentedLagrangian, problem: Problem, theta: Array) -> Result
         blur = design.eps**0.75 * (abs(now) + abs(kinks[0]))
         crossed = (np.where(right_of, -now, now) > blur).any(axis=0) & counted & ~near
         if not crossed.any():
-            return result._replace(work=None)
+            slope = np.where(right_of, kinks[2], kinks[1])
+            slope[:, near] = result.work.slope[:, :-2]
+            return result._replace(work=result.work._replace(slope=slope))
         if np.count_nonzero(crossed) < count:
             near |= crossed
         else:  # the fit ran away, and says little about which rows matter

@@ -5,21 +5,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxlin.backend import Array, fetch, inner
+from jaxlin.backend import Array
 from jaxlin.design import Sparse
 from jaxlin.runtime import doubled
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import CholeskyFactor, Factor, factorise, spectrum
 from jaxlin.runtime.task import Fit, Task
-from jaxlin.solvers.base import resolution
 from jaxlin.solvers.linalg import cholesky, ratio
 
 _REFINEMENTS = 12
 _BENIGN = 100  # a condition number that calls for no refinement
 _CHEAP = 2**15  # entries: refining so few takes under a millisecond
 
-#: Maps coefficients and intercepts to minus the loss's gradients, and its values.
-Downhill = Callable[[Array, Array], tuple[Array, Array]]
+#: Maps coefficients and intercepts to minus the loss's gradients.
+Downhill = Callable[[Array, Array], Array]
 
 
 def fit_ridges(data: Data, tasks: list[Task]) -> list[Fit]:
@@ -58,27 +57,16 @@ def _fit_targets(data: Data, tasks: list[Task], l2: Array, factor: Factor) -> li
     coef, intercept = data.design.model(theta, data.shift)
     intercept = intercept + moments.level[targets]
     downhill = _refinement(data, targets, factor, l2, coef, intercept)
-    if downhill is None:
-        left = cross - theta @ moments.gram - l2 * theta
-        size = abs(np.vecdot(left, factor.solve_normal(left)))
-        rounding = (
-            (data.design.eps * factor.condition) ** 2
-            * theta**2
-            @ moments.gram.diagonal()
-        )
-        size, square = np.maximum(size - 64 * rounding, 0), moments.square[targets]
-        value = abs(square - np.vecdot(theta, cross)) + data.design.eps**0.75 * square
-        optimality, steps = np.sqrt(ratio(size, value)), 1
-    else:
-        coef, intercept, optimality, steps = _refine(
-            data, targets, factor, l2, downhill, coef, intercept
-        )
+    steps = 1
+    if downhill is not None:
+        coef, intercept, steps = _refine(data, factor, l2, downhill, coef, intercept)
     method = "cholesky" if isinstance(factor, CholeskyFactor) else "svd"
     extra = spectrum(data, factor) if tasks[0].spectrum else None
-    limit = resolution(data.design.eps)
+    whole = isinstance(factor, CholeskyFactor) or factor.rank == len(l2)
+    condition = factor.condition if whole else np.inf
     return [
-        Fit(w, b, bool(gap <= max(task.tol, limit)), float(gap), steps, method, extra)
-        for task, w, b, gap in zip(tasks, coef, intercept, optimality, strict=True)
+        Fit(w, b, False, np.inf, steps, method, extra, condition=condition)
+        for w, b in zip(coef, intercept, strict=True)
     ]
 
 
@@ -114,33 +102,31 @@ def _doubled(data: Data, targets: list[int], coef: Array, intercept: Array) -> A
         doubled.downhill(data, *fit)
         for fit in zip(targets, coef, intercept, strict=True)
     ]
-    return tuple(np.array(part) for part in zip(*parts, strict=True))
+    return np.array(parts)
 
 
 def _plain(data: Data, targets: list[int], coef: Array, intercept: Array) -> Array:
     design, level = data.design, data.level[targets]
     theta = design.unknowns(coef, intercept - level, data.shift)
     residual = (data.response[np.array(targets)] - level[:, None]) - design.dot(theta)
-    pull = residual * data.even_shares
-    return design.tdot(pull), fetch(inner(pull, residual))[:, 0] / 2
+    return design.tdot(residual * data.even_shares)
 
 
 def _refine(
     data: Data,
-    targets: list[int],
     factor: Factor,
     l2: Array,
     downhill: Downhill,
     coef: Array,
     intercept: Array,
-) -> tuple[Array, Array, Array, int]:
+) -> tuple[Array, Array, int]:
     """Correct the fit against the original data until the corrections stop shrinking."""
     design, eps, gram = data.design, data.design.eps, data.moments.gram
     previous, steps = np.inf, 0
     while steps < _REFINEMENTS:
         steps += 1
         theta = design.unknowns(coef, intercept, data.shift)
-        pull, loss = downhill(coef, intercept)
+        pull = downhill(coef, intercept)
         bare = design.unknowns(coef, intercept, 0 * data.shift)
         pull = pull - l2 * bare
         step = factor.solve_normal(pull)
@@ -154,10 +140,4 @@ def _refine(
         if change * contraction < 1e-4 * eps or (change > previous / 2 and steps > 2):
             break
         previous = change
-    # Coefficients that are rounded to floats leave this much, however right they are.
-    rounding = eps**2 * (
-        theta**2 @ gram.diagonal() + (abs(coef) @ abs(data.shift)) ** 2
-    )
-    size = np.maximum(abs(np.vecdot(step, pull)) - 16 * rounding, 0)
-    value = 2 * loss + bare**2 @ l2 + eps**0.75 * data.moments.square[targets]
-    return coef, intercept, np.sqrt(ratio(size, value)), steps
+    return coef, intercept, steps

@@ -19,7 +19,7 @@ from jaxlin.runtime.threads import in_shares
 from jaxlin.solvers.base import Result
 from jaxlin.solvers.block_pivots import LARGEST
 from jaxlin.solvers.pivoting import EXACT, ActiveSet
-from jaxlin.solvers.quadratic import Quadratic, duality_gap
+from jaxlin.solvers.quadratic import Quadratic
 from jaxlin.solvers.regulariser import Regulariser
 from jaxlin.solvers.spectral import approach
 
@@ -80,7 +80,7 @@ class Screening:
         self.needed = np.zeros(self.p, bool)  # by fits that have to be done again
 
     def results(self, max_iter: int) -> Iterator[Result]:
-        """Those of the next few tasks at a time, with their duality gaps as `work`.
+        """Those of the next few tasks at a time.
 
         Ends early where this method does not suit; `last` is then a start for another.
         """
@@ -248,5 +248,4 @@ class Screening:
             axis=0
         )
         status = optimality[good], exact[good], self.rounds
-        gaps = duality_gap(held, theta, slope)[good]
-        return Result(points.theta[good], *status, gaps), not exact[count]
+        return Result(points.theta[good], *status), not exact[count]

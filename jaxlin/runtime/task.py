@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin.backend import Array
-from jaxlin.losses import Loss, Multinomial
+from jaxlin.losses import Loss, Multinomial, PiecewiseLinear
 from jaxlin.runtime.data import Data
 from jaxlin.solvers.base import Result
+from jaxlin.solvers.lagrangian import Multipliers
 from jaxlin.solvers.regulariser import Regulariser, Terms, spread_out
 
 
@@ -25,6 +26,11 @@ class Task(NamedTuple):
     joint_scale: bool = False  # Huber's scale is one more unknown
     seed: int = 0
 
+    @property
+    def wants_least_norm(self) -> bool:
+        smooth = self.terms.smooth and not isinstance(self.loss, PiecewiseLinear)
+        return smooth and not np.any(self.terms.l2)
+
     def regulariser(self, data: Data) -> Regulariser:
         design = data.design
         if isinstance(self.loss, Multinomial):
@@ -40,9 +46,18 @@ class Fit(NamedTuple):
     n_iter: int
     method: str
     extra: Any = None
+    #: What a solver leaves for the judge.
+    slopes: Array = None  # of the rows' kinks
+    sigma: float | None = None  # Huber's scale
+    condition: float = np.inf  # of the scaled design, if it has been estimated
+    #: What the judge adds.
+    gap: float = np.inf
+    escape: Array = None  # each column's part in a direction that has no end
+    blurred: bool = False
 
     @classmethod
     def of(cls, design: Any, shift: Array, result: Result, method: str) -> "Fit":
         status = bool(result.converged), float(result.optimality), int(result.n_iter)
         coef, intercept = design.model(result.theta, shift)
-        return cls(coef, intercept, *status, method)
+        slopes = result.work.slope if isinstance(result.work, Multipliers) else None
+        return cls(coef, intercept, *status, method, slopes=slopes)

@@ -31,8 +31,21 @@ class Curvature(Frozen):
     def of(cls, curvature: Array, weight: Array) -> "Curvature":
         return cls(namespace(curvature).maximum(curvature, 0) * weight)
 
+    @classmethod
+    def even(cls, live: Array, n_rows: int) -> "Curvature":
+        """The same for each `live` prediction, and none for the others."""
+        return cls(live / n_rows)
+
     def times(self, move: Array) -> Array:
         return _times(self.weight, move)
+
+    def without(self, dropped: Array) -> Self:
+        """A smaller curvature, which the `dropped` predictions take no part in."""
+        return self.replace(weight=self.weight * ~dropped)
+
+    def of_levels(self) -> Array:
+        """The Hessian in the intercepts."""
+        return self.weight.sum()
 
     def plus(self, factor: Array, weight: Array) -> Self:
         return self.replace(weight=advance(self.weight, factor, weight))
@@ -64,8 +77,23 @@ class Softmax(Curvature):
     def of(cls, curvature: Array, weight: Array) -> "Softmax":
         return cls(weight, curvature)
 
+    @classmethod
+    def even(cls, live: Array, n_rows: int) -> "Softmax":
+        ones = 1 + 0.0 * live
+        return cls(ones[0] / n_rows, ones / len(live)).without(~live)
+
     def times(self, move: Array) -> Array:
         return _softmax_times(self.weight, self.probability, move)
+
+    def without(self, dropped: Array) -> Self:
+        kept = self.probability * ~dropped
+        share = kept.sum(axis=0)
+        return type(self)(self.weight * share**2, kept / (share + (share == 0)))
+
+    def of_levels(self) -> Array:
+        xp, p = namespace(self.weight), self.probability
+        edges = (self.weight * p) @ p.T * (1 - np.eye(len(p)))
+        return xp.diag(edges.sum(axis=0)) - edges
 
     def diagonal(self) -> Array:
         return _softmax_diagonal(self.weight, self.probability)

@@ -121,7 +121,7 @@ class Hessians:
             isinstance(curvature, Softmax) and problem.penalty.smooth
         ):
             return Operator.of(design, curvature, extra, self.weak)
-        operator = Operator(design, curvature, None, weak=self.weak)
+        operator = Operator(design, curvature, None)
         # This preconditioner is dear, and still serves while the steps are short.
         if self.kept is None or state.optimality > 0.5 or state.work.slow:
             self.kept = operator.inverse(l2)
@@ -134,8 +134,7 @@ class Hessians:
         single, memory = (problem.known or {}).get("single"), state.work
         self.rounding_shows |= bool(single and memory.slow and state.optimality < 1e-3)
         # Near a perfect fit, what curvature is left is a difference of probabilities.
-        unfit = self.rounding_shows or self.weak is not None
-        if single is None or unfit or memory.trial.local.value < 1e-3:
+        if single is None or self.rounding_shows or memory.trial.local.value < 1e-3:
             return self.design, curvature
         return self.design.replace(matrix=single), jax.tree.map(_narrowed, curvature)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlin.backend import Array, Frozen, fetch, kernel, namespace
 from jaxlin.design import Design
 from jaxlin.design.sampling import draw_rows
-from jaxlin.losses import Loss, Multinomial, Squared
+from jaxlin.losses import Loss, Multinomial, Squared, OfResidual
 from jaxlin.solvers.curvature import Curvature, advance, curvature_type
 from jaxlin.solvers.regulariser import Regulariser
 
@@ -66,6 +66,12 @@ class Problem(Frozen):
     @property
     def least_squares(self) -> bool:
         return isinstance(self.loss, Squared) and not self.design.outputs
+
+    @property
+    def response(self) -> Array:
+        """The targets, less the offset where that is in their units."""
+        linear = self.offset is not None and isinstance(self.loss, OfResidual)
+        return self.y - self.offset if linear else self.y
 
     def predict(self, theta: Array) -> Array:
         z = self.design.dot(theta)
@@ -147,8 +153,7 @@ class Problem(Frozen):
 
 @kernel
 def _level(y: Array, weight: Array, offset: Array, loss: Loss) -> Array:
-    level = loss.baseline((y @ weight)[..., None])
-    return level if offset is None else level - (offset @ weight)[..., None]
+    return loss.level(y, weight, offset)
 
 
 @kernel

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy import linalg
 
-from jaxlin.backend import Array, namespace
+from jaxlin.backend import Array, loop, namespace
 
 
 class Pseudoinverse(NamedTuple):
@@ -25,7 +25,8 @@ def pseudoinverse(
 ) -> Pseudoinverse:
     """Factor an A that has at least as many rows as columns.
 
-    Its solutions have the least norm, not counting the last coordinate if `free_last`.
+    Its solutions have the least norm, not counting the last coordinate if `free_last`,
+    among those that A can be multiplied by without losing half the digits.
     `magnitude` holds the norms of the columns before centring, to which their rounding
     errors are proportional.
     """
@@ -47,14 +48,42 @@ def pseudoinverse(
         # vectors, which would dominate them in the raw units of a small column.
         blur = xp.minimum(10 * xp.where(keep, 0, noise).max() / smallest, eps**0.5)
         involved = (null * null).sum(axis=1, keepdims=True) > blur**2
-        null = involved * null / scale[:, None]
-        counted = xp.arange(width)[:, None] < width - free_last
-        q, r = xp.linalg.qr(counted * null)
-        idle = xp.diag(r) == 0
-        along = xp.linalg.solve(r + xp.diag(idle), (q * ~idle).T @ (counted * root))
-        root = root - null @ along
+        counted = xp.arange(width) < width - free_last
+        size = scale if magnitude is None else scale + abs(magnitude)
+        root = _shortened(root, involved * null / scale[:, None], A, counted, size, eps)
     root = root * (norm > 0)[:, None]  # an empty column's coefficient is exactly zero
     return Pseudoinverse(root, keep.sum(), singular[0] / smallest)
+
+
+def _shortened(
+    root: Array, null: Array, A: Array, counted: Array, size: Array, eps: float
+) -> Array:
+    """Add to each column of `root` the mixture of `null`'s that leaves the least norm.
+
+    A large column can stand in for a small one at little cost in norm, until their terms
+    are too large to add up. So the mixtures are damped, no more than that takes.
+    """
+    xp, count = namespace(root), null.shape[1]
+    # Householder QR is accurate row by row only if the large rows come first.
+    order = xp.argsort(-abs(null * counted[:, None]).max(axis=1))
+    rows, sides = ((a * counted[:, None])[order] for a in (null, root))
+
+    def reach(vectors: Array) -> Array:
+        return xp.linalg.norm(size[:, None] * vectors, axis=0)
+
+    def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        damping = state[1]
+        q, r = xp.linalg.qr(xp.concatenate([rows, damping * xp.eye(count, dtype=A.dtype)]))
+        idle = xp.diag(r) == 0
+        along = xp.linalg.solve(r + xp.diag(idle), (q[: len(rows)] * ~idle).T @ sides)
+        move = null @ along
+        felt = xp.linalg.norm(A @ move, axis=0) - 16 * eps * reach(root)
+        safe = (reach(move) <= reach(root) + eps**-0.5) & (felt <= eps**0.38)
+        stronger = xp.maximum(100 * damping, 1e-3 / size.max())
+        return xp.where(safe.all(), root - move, root), stronger, safe.all(), state[3] + 1
+
+    first = root, 0 * size[0], size[0] < 0, 0
+    return loop(xp, lambda state: ~state[2] & (state[3] < 20), attempt, first)[0]
 
 
 def row_basis(A: Array, eps: float) -> tuple[Array, Array]:

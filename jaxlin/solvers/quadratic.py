@@ -6,7 +6,6 @@ from jaxlin.backend import Array, Frozen, fetch, inner, kernel, namespace
 from jaxlin.design import Design
 from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.hessian import Explicit, Hessian, Operator, cheaper_form
-from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.problem import Problem, advance
 from jaxlin.solvers.regulariser import Regulariser
 
@@ -89,13 +88,3 @@ def violation_size(
     noise = 8 * eps * xp.sqrt(inner(diagonal * theta, theta) + 2 * abs(objective))
     excess = xp.maximum(abs(violation) / xp.sqrt(diagonal) - noise, 0)
     return excess / (xp.sqrt(2 * abs(objective)) + noise + (noise == 0))
-
-
-def duality_gap(penalty: Regulariser, theta: Array, slope: Array) -> Array:
-    """To first order, the duality gap of the rescaled residual."""
-    violation = abs(penalty.violation(theta, slope))
-    gap = np.vecdot(violation, abs(theta))
-    if penalty.l1 is None:
-        return gap
-    excess = ratio(violation, penalty.l1).max(axis=-1)
-    return gap + np.minimum(excess, 1) * np.vecdot(penalty.l1, abs(theta))

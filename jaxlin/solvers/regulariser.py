@@ -136,13 +136,12 @@ class Regulariser(Frozen):
             gradient = xp.where(theta >= self.upper, xp.maximum(gradient, 0), gradient)
         return gradient
 
-    def lets_escape(self) -> Array:
-        """Whether nothing holds the coefficients back from infinity."""
-        xp = namespace(self.l2)
-        held = self.l2 > 0 if self.l1 is None else self.l2 + self.l1 > 0
+    def unheld(self) -> Array:
+        """The unknowns that nothing holds back from infinity, on one side at least."""
+        free = self.l2 == 0 if self.l1 is None else self.l2 + self.l1 == 0
         if self.lower is not None and self.upper is not None:
-            held = held | xp.isfinite(self.upper - self.lower)
-        return ~held.any()
+            free = free & ~namespace(free).isfinite(self.upper - self.lower)
+        return free
 
 
 class UserRegulariser(Regulariser):
@@ -182,8 +181,8 @@ class UserRegulariser(Regulariser):
     def feasible(self, theta: Array) -> Array:
         return self.prox(theta, 0 * theta + np.finfo(theta.dtype).tiny ** 0.5)
 
-    def lets_escape(self) -> Array:
-        return np.False_
+    def unheld(self) -> Array:
+        return self.l2 < 0
 
 
 def lay_out(

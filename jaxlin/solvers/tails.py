@@ -30,8 +30,10 @@ def check(
     if not has_tails(problem.loss):
         return optimality, done
     xp, eps = namespace(optimality), problem.design.eps
-    perfect = trial.local.value < eps**0.625
-    suspect = (perfect | (optimality < eps**0.25)) & problem.penalty.lets_escape()
+    unheld = problem.penalty.unheld().reshape(-1, problem.design.width)
+    perfect = (trial.local.value < eps**0.625) & unheld.all()
+    some = unheld[:, : problem.design.matrix.shape[1]].any()
+    suspect = perfect | (some & (optimality < eps**0.25))
 
     def look() -> tuple[Array, Array]:
         witness = pick(perfect, trial.z, move)
@@ -54,4 +56,4 @@ def _travel(move: Array, z: Array, weight: Array) -> Array:
 @kernel
 def _wrong_way(move: Array, y: Array, weight: Array, loss: Loss) -> Array:
     move = move * (weight > 0)
-    return loss.wrong_way(move, y).max() / abs(move).max()  # type: ignore[union-attr]
+    return loss.wrong_way(move, y).max() / abs(move).max()

@@ -128,7 +128,7 @@ class WorkingSet(Solver):
             index = (
                 design.width * xp.arange(design.outputs or 1)[:, None] + index
             ).ravel()
-            narrow: Design = design.replace(matrix=design.matrix.columns(columns))
+            narrow = design.columns(columns)
             part = problem.replace(
                 design=narrow, known=None, penalty=penalty.at((..., index))
             )

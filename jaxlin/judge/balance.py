@@ -1,0 +1,195 @@
+"""Move a dual point until it balances the penalty, by a Newton step solved to accuracy.
+
+Each iterate of conjugate gradients is a dual point, so its gap is an upper bound on the
+distance from the optimum. A direction that the iteration has not yet seen stays in the
+gradient that is left over, which only the penalty's own curvature can answer for.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.backend import Array, branch, fetch, inner, loop, namespace, pick, put
+from jaxlin.design import Design
+from jaxlin.judge.duals import Dual
+from jaxlin.judge.gap import GRANTED, GRANTED_BY_MEAN, Yardstick, penalty_gap
+from jaxlin.solvers.accurate import Stages, on_columns
+from jaxlin.solvers.curvature import Curvature, advance, total
+from jaxlin.solvers.linalg import LinearMap, cho_solve, cholesky, ratio
+from jaxlin.solvers.regulariser import Regulariser
+
+_ROUNDS = 6
+
+
+class Claim(NamedTuple):
+    """That θ is optimal. `gradient` is that of the dual point's slopes, on all the rows."""
+
+    penalty: Regulariser
+    theta: Array
+    gradient: Array
+    yardstick: Yardstick
+    goal: Array  # the gap that is small enough
+
+    def gap(self, gradient: Array, granted: Array) -> Array:
+        objective = self.yardstick.objective
+        return penalty_gap(self.penalty, self.theta, gradient, granted, objective)
+
+
+class Bound(NamedTuple):
+    gap: Array  # an upper bound
+    gain: Array  # what a Newton step expects to gain
+    gradient: Array  # after that step
+    dual: Dual  # without the curvature that the step could not count on
+
+
+def _intercepts(design: Design, penalty: Regulariser) -> Array:
+    """Which unknowns are free intercepts. They are solved for among the rows alone."""
+    place = np.arange(design.size) % design.width == design.matrix.shape[1]
+    return place & penalty.unheld()
+
+
+def _leveller(design: Design, curvature: Curvature, penalty: Regulariser) -> Callable[[Array], Array]:
+    """From the gradient in the intercepts to the move of the predictions that zeroes it."""
+    if not design.intercept:
+        return lambda _: np.float64(0)
+    matrix, free = fetch(curvature.of_levels()), penalty.unheld()[-1]
+    if not design.outputs:
+        return lambda pull: -ratio(free * pull, matrix)
+    factor = cholesky(matrix, 0.0, 8 * design.eps)
+    return lambda pull: -cho_solve(factor, free * pull)[:, None]
+
+
+class _Search(NamedTuple):
+    step: Array
+    move: Array
+    gradient: Array
+    direction: Array
+    size: Array
+    gain: Array
+    gap: Array
+    going: Array
+    count: Array
+
+
+def _newton(
+    design: Design, dual: Dual, claim: Claim, rough: Array, free: Array, granted: Array, start: _Search
+) -> _Search:
+    """Balance the `free` unknowns, on which the penalty's rough part has the slope `rough`."""
+    xp, curvature, penalty = namespace(claim.theta), dual.curvature, claim.penalty
+    level, ridge = _leveller(design, curvature, penalty), penalty.l2 + granted
+    moving = free & ~_intercepts(design, penalty)
+    fixed = rough + penalty.l2 * claim.theta
+
+    def run(inverse: LinearMap, most: int, last: _Search) -> _Search:
+        def aimed(s: _Search) -> _Search:
+            residual = moving * (s.gradient + fixed + ridge * s.step)
+            newton = -(moving * inverse(residual))
+            size = -inner(residual, newton)
+            gap = dual.gap(s.move) + claim.gap(s.gradient, granted)
+            # With the free unknowns balanced, what is left is due to the others.
+            unsolved = (residual**2 / (ridge + 1e-200)).sum() > 0.01 * claim.goal
+            going = ~(gap <= claim.goal) & unsolved & (size > 0)
+            going = going & (dual.is_hint | (s.gain <= 2 * claim.goal))
+            direction = newton + ratio(size, s.size) * s.direction
+            return s._replace(direction=direction, size=size, gap=gap, going=going)
+
+        def step(s: _Search) -> _Search:
+            move = design.dot(s.direction)
+            move = move + level(fetch(curvature.times(move).sum(axis=-1)))
+            pull = curvature.times(move)
+            bend = total(move, pull) + inner(ridge * s.direction, s.direction)
+            length = ratio(s.size, bend)
+            moved = s._replace(
+                step=s.step + length * s.direction,
+                move=advance(s.move, length, move),
+                gradient=s.gradient + length * design.tdot(pull),
+                gain=s.gain + 0.5 * length * s.size,
+                count=s.count + 1,
+            )
+            return aimed(moved)
+
+        first = aimed(last._replace(size=0 * last.size, count=0 * last.count))
+        return loop(xp, lambda s: s.going & (s.count < most), step, first)
+
+    return Stages(design, curvature, ridge, free).run(run, lambda s: s.going, start)
+
+
+def _levelled(design: Design, dual: Dual, claim: Claim) -> _Search:
+    """The dual point with only the intercepts balanced."""
+    xp, gradient = namespace(claim.theta), claim.gradient
+    move = 0 * dual.slope
+    if design.intercept:
+        pull = design.unflatten(gradient)[..., -1]
+        move = move + _leveller(design, dual.curvature, claim.penalty)(pull)
+        gradient = gradient + design.tdot(dual.curvature.times(move))
+    zero, gap = 0 * claim.theta, dual.gap(move)
+    going = xp.asarray(True)[()]
+    return _Search(zero, move, gradient, zero, 0 * gap, gap, gap, going, 0 * going)
+
+
+def by_penalty(design: Design, dual: Dual, claim: Claim) -> Array:
+    """The gap from the penalty's own curvature, which needs nothing solved."""
+    start = _levelled(design, dual, claim)
+    stiffness = fetch(dual.stiffness(claim.yardstick.scale).sum())
+    granted = GRANTED * stiffness * _intercepts(design, claim.penalty)
+    gap = start.gap + claim.gap(start.gradient, granted)
+    xp = namespace(gap)
+    return branch(
+        xp,
+        gap <= claim.goal,
+        lambda: pick(fetch(dual.overdrawn(start.move).any()), np.inf, gap),
+        lambda: np.inf + 0 * claim.goal,
+    )
+
+
+class _Round(NamedTuple):
+    bound: Bound
+    free: Array
+    going: Array
+    count: Array
+
+
+def by_newton(design: Design, dual: Dual, claim: Claim) -> Bound:
+    """The gap from the curvature of `design`'s rows, which may be only some of them."""
+    xp, penalty, theta = namespace(claim.theta), claim.penalty, claim.theta
+
+    def again(last: _Round) -> _Round:
+        dual, seen = last.bound.dual, last.bound.gradient
+        stiffness = dual.stiffness(claim.yardstick.scale)
+        granted = GRANTED * design.squares(stiffness)
+        granted += GRANTED_BY_MEAN * fetch(stiffness.sum()) * design.offset_of_unknowns() ** 2
+        # At a kink or a bound, the nearest slope that the penalty can have.
+        rough = penalty.violation(theta, seen) - seen - penalty.l2 * theta
+        if penalty.l1 is not None:
+            rough = xp.where(inside, penalty.l1 * xp.sign(theta), rough)
+        start = _levelled(design, dual, claim)
+
+        part, index = on_columns(design, last.free)
+        own = claim._replace(penalty=penalty.at(index), theta=theta[index])
+        cut = start._replace(
+            step=start.step[index],
+            gradient=start.gradient[index],
+            direction=start.direction[index],
+        )
+        end = _newton(part, dual, own, rough[index], last.free[index], granted[index], cut)
+        gradient, gap = end.gradient, end.gap
+        if part is not design:
+            rest = claim.gradient + design.tdot(dual.curvature.times(end.move))
+            gradient = put(rest, index, gradient)
+            gap = dual.gap(end.move) + claim.gap(gradient, granted)
+
+        overdrawn = dual.overdrawn(end.move)
+        spoilt = fetch(overdrawn.any())
+        entering = ~last.free & (penalty.violation(theta, gradient) != 0)
+        gap = pick(spoilt | (gap != gap), np.inf, gap)
+        hopeful = dual.is_hint | (end.gain <= 2 * claim.goal)
+        going = (gap > claim.goal) & hopeful & (spoilt | entering.any())
+        bound = Bound(gap, end.gain, gradient, dual.without(overdrawn))
+        return _Round(bound, last.free | entering, going, last.count + 1)
+
+    low, high = penalty.face(theta)
+    inside = (low < theta) & (theta < high)
+    unknown = Bound(np.inf + 0 * claim.goal, 0 * claim.goal, claim.gradient, dual)
+    first = _Round(unknown, inside, xp.asarray(True)[()], 0)
+    return loop(xp, lambda r: r.going & (r.count < _ROUNDS), again, first).bound

@@ -1,0 +1,205 @@
+"""Dual points: a slope for each row, and what it costs to move those slopes.
+
+Any slopes in the range of the loss give a lower bound on the objective. The judge moves
+them, by `curvature.times(move)`, until they balance the penalty.
+"""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from jaxlin.backend import Array, Frozen, branch, clip, fetch, namespace, pick, static
+from jaxlin.losses import Loss, Squared
+from jaxlin.solvers.curvature import Curvature, curvature_type, total
+from jaxlin.solvers.linalg import ratio
+
+_FIRM = 1e-8  # the share of the objective that moving a kink's slope to its limit "costs"
+
+
+class Dual(Frozen):
+    """Row-sized arrays run along their last axis. `slope` includes the weights."""
+
+    weight: Array
+    slope: Array
+    curvature: Curvature
+
+    #: Whether the slopes came from a solver, so that a large step shows no gain.
+    is_hint: ClassVar[bool] = False
+
+    def gap(self, move: Array) -> Array:
+        """The rows' part of the duality gap, if `overdrawn` finds nothing."""
+        raise NotImplementedError
+
+    def overdrawn(self, move: Array) -> Array:
+        """Where the loss does not reach the slope that `move` counts on."""
+        raise NotImplementedError
+
+    def without(self, overdrawn: Array) -> Self:
+        """With those slopes held as they are."""
+        return self.replace(curvature=self.curvature.without(overdrawn))
+
+    def stiffness(self, scale: Array) -> Array:
+        """A curvature for each row, which is not zero where the loss is steep but flat."""
+        raise NotImplementedError
+
+    def sensitivity(self) -> Array:
+        """How much each row minds an error in its prediction."""
+        raise NotImplementedError
+
+    def cost_of_rounding(self, error: Array) -> Array:
+        raise NotImplementedError
+
+    def _steepness(self, scale: Array) -> Array:
+        weight = self.weight
+        return self.slope**2 / (weight + (weight == 0)) / (scale + 1e-300)
+
+
+class Smooth(Dual):
+    """The loss's own slopes at `z`. Its gap is the Newton decrement."""
+
+    z: Array
+    y: Array
+    loss: Loss
+    trusting: Any = static(default=False)
+
+    def gap(self, move: Array) -> Array:
+        return 0.5 * self.curvature.along(move)
+
+    def overdrawn(self, move: Array) -> Array:
+        # A far row's curvature can dominate a column, and vanish within the step.
+        loss, now = self.loss, self.curvature.diagonal()
+
+        def look() -> Array:
+            bend = loss.derivatives(self.z + 2 * move, self.y)[2]
+            then = curvature_type(loss).of(bend, self.weight).diagonal()
+            return (then < 0.4 * now) & (now > 0)
+
+        if isinstance(loss, Squared) or self.trusting:
+            return now < 0
+        return look() if loss.has_flats else _if_far(move, look, now < 0)
+
+    def stiffness(self, scale: Array) -> Array:
+        return self.curvature.diagonal() + self._steepness(scale)
+
+    def sensitivity(self) -> Array:
+        return self.curvature.diagonal()
+
+    def cost_of_rounding(self, error: Array) -> Array:
+        return 0.5 * fetch(self.sensitivity().sum()) * error**2
+
+
+def _if_far(move: Array, look: Any, otherwise: Array) -> Array:
+    far = fetch(abs(move).max()) > 0.1
+    return branch(namespace(far), far, look, lambda: otherwise)
+
+
+class Piecewise(Dual):
+    """For terms max(u·error − ½·width·u²) over u within limits: a solver's slopes u.
+
+    They are only a hint. Poor ones give a poor bound, never a wrong one.
+    """
+
+    error: Array  # (terms, rows), like the next four
+    slopes: Array
+    left: Array
+    right: Array
+    give: Array  # how far each slope moves with its row's prediction
+    width: Array
+
+    is_hint = True
+
+    @classmethod
+    def of(
+        cls, z: Array, kinks: Array, width: Array, weight: Array, slopes: Array, scale: Array
+    ) -> Self:
+        xp, (at, left, right) = namespace(z), kinks
+        error = xp.where(weight > 0, z - at, 0)
+        slopes = clip(xp.where(weight > 0, slopes, 0), left, right)
+        room = xp.minimum(slopes - left, right - slopes)
+        away = abs(error - width * slopes)
+        give = room**2 / (width * room**2 + away * room + _FIRM * scale + 1e-300)
+        sums = weight * slopes.sum(axis=0), Curvature(weight * give.sum(axis=0))
+        return cls(weight, *sums, error, slopes, left, right, give, width)
+
+    def _moved(self, move: Array) -> Array:
+        return self.slopes + self.give * move
+
+    def gap(self, move: Array) -> Array:
+        xp, moved = namespace(move), self._moved(move)
+        best = clip(self.error / (self.width + 1e-300), self.left, self.right)
+        best = xp.where(self.error == 0, 0, best)
+        rows = (best - moved) * (self.error - 0.5 * self.width * (best + moved))
+        return total(abs(rows).sum(axis=0), self.weight)
+
+    def overdrawn(self, move: Array) -> Array:
+        moved = self._moved(move)
+        return ((moved < self.left) | (moved > self.right)).any(axis=0) & (self.weight > 0)
+
+    def without(self, overdrawn: Array) -> Self:
+        return super().without(overdrawn).replace(give=self.give * ~overdrawn)
+
+    def stiffness(self, scale: Array) -> Array:
+        steepness = self._steepness(scale)
+        usual = steepness.sum() * self.weight * (self.curvature.weight > 0)
+        # A gain is of first order in the step here, so less curvature may be granted.
+        return 1e-2 * (steepness + usual)
+
+    def sensitivity(self) -> Array:
+        """The weight of rows on a kink, times the slope that they may have there."""
+        room = namespace(self.slopes).minimum(self.slopes - self.left, self.right - self.slopes)
+        return self.weight * ((room > 1e-6 * abs(self.slopes)) & (self.give > 0)).sum(axis=0)
+
+    def cost_of_rounding(self, error: Array) -> Array:
+        steep = self.sensitivity() * (self.right - self.left).max(axis=0).clip(max=2.0)
+        linear = 0.5 * fetch(steep.sum()) * error
+        rounded = 0.5 * fetch(self.sensitivity().sum()) * error**2 / (self.width + 1e-300)
+        return namespace(linear).minimum(linear, rounded)
+
+
+class _WithScale(Curvature):
+    """What is left of the curvature once σ follows the predictions."""
+
+    slopes: Array
+
+    def times(self, move: Array) -> Array:
+        return self.weight * self.net(move)
+
+    def net(self, move: Array) -> Array:
+        pull = self.weight * self.slopes
+        return move - self.slopes * ratio(total(pull, move), total(pull, self.slopes))
+
+    def active(self, design: Any) -> Any:
+        design, weight = design.active(self.weight)
+        return design, Curvature(weight)
+
+
+class Concomitant(Piecewise):
+    """Huber's loss with its scale σ, the `width`, as one more unknown.
+
+    That adds ½σ to the objective, and keeps the slopes' mean square at most one.
+    """
+
+    objective: Array = None
+
+    def balanced(self, objective: Array) -> Self:
+        """With slopes of unit mean square, and a curvature that keeps them so."""
+        u = self.slopes[0]
+        slack = 1 - total(self.slope, u)
+        # Where σ has gone to zero, the mean square may stay below one.
+        binds = (slack < 0) | (self.width * slack > np.finfo(float).eps ** 0.65 * objective)
+        share = binds * ratio(slack / 2, self.curvature.along(u))
+        slopes = clip(self.slopes + self.give * u * share, self.left, self.right)
+        return self.replace(
+            slopes=slopes,
+            slope=self.weight * slopes[0],
+            curvature=_WithScale(self.curvature.weight, u * binds),
+            objective=objective,
+        )
+
+    def _moved(self, move: Array) -> Array:
+        return super()._moved(self.curvature.net(move))  # type: ignore[attr-defined]
+
+    def gap(self, move: Array) -> Array:
+        slack = 1 - total(self._moved(move)[0] ** 2, self.weight)
+        # The optimal σ is at most twice the objective.
+        return super().gap(move) + pick(slack > 0, self.width / 2, -self.objective) * slack

@@ -1,0 +1,98 @@
+"""Separation: a direction along which the objective falls for ever.
+
+A fit that has all but converged has gone far along any such direction, and the rows that
+it moves have next to no loss left. So the candidate is the part of θ that changes no
+other row's prediction. Rows that this would move the wrong way join the others.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.backend import Array, branch, fetch, loop, namespace, put
+from jaxlin.design import Design
+from jaxlin.solvers.accurate import accurate_inverse, on_columns
+from jaxlin.solvers.curvature import Curvature, curvature_type
+from jaxlin.solvers.problem import Problem
+
+_SPENT = 1e-7  # a row's weighted slope, as a share of a typical loss
+_STILL = 1e-5  # a change of a prediction that is put down to rounding
+_ROUNDS = 8
+
+
+def _unseen(design: Design, curvature: Curvature, theta: Array, free: Array) -> Array:
+    """The part of θ, on the `free` unknowns, that rows with `curvature` do not feel."""
+    xp, weight = namespace(theta), curvature.diagonal()
+    moving = free
+    if design.intercept:
+        # A column that is constant on those rows must not stand in for the intercept.
+        squares, sums = (design.unflatten(f(weight)) for f in (design.squares, design.tdot))
+        constant = sums**2 >= (1 - 1e-9) * squares * squares[..., -1:]
+        column = np.arange(design.width) < design.width - 1
+        moving = free & ~((constant & column).reshape(-1) & free[-1])
+    part, index = on_columns(design, free)
+    own = (theta * free)[index]
+    pull = part.tdot(curvature.times(part.dot(own)))
+    rest = own - accurate_inverse(part, curvature, 0 * own, moving[index])(pull)
+    return put(0 * theta, index, xp.where(abs(rest) > 1e-7 * abs(own), rest, 0))
+
+
+class _Round(NamedTuple):
+    spent: Array
+    free: Array
+    direction: Array
+    found: Array
+    going: Array
+    count: Array
+
+
+def escape(problem: Problem, theta: Array, slope: Array, typical: Array, sample: Array) -> Array:
+    """Each unknown's effect on the rows that it can push for ever; zero if there are none.
+
+    `slope` is that of the weighted loss at θ. `sample` lists a few rows, or is None.
+    """
+    xp, design, penalty, loss = namespace(theta), problem.design, problem.penalty, problem.loss
+    weight, y, unheld = problem.weight, problem.y, penalty.unheld()
+    columns = np.arange(design.size) % design.width < design.matrix.shape[1]
+    counted = weight > 0
+
+    def even(spent: Array, index: Array = slice(None)) -> Curvature:
+        live = (counted & ~spent)[..., index]
+        return curvature_type(loss).even(live, design.n_rows)
+
+    def again(last: _Round) -> _Round:
+        direction = _unseen(design, even(last.spent), theta, last.free)
+        move = design.dot(direction) * counted
+        uphill = loss.wrong_way(move, y)
+        wrong, blocked = uphill > _STILL, direction != direction
+        for bound, side in (penalty.lower, -1), (penalty.upper, 1):
+            if bound is not None:
+                blocked = blocked | (xp.isfinite(bound) & (side * direction > 0))
+        far = fetch((uphill * last.spent).min()) < -1
+        blocked, amiss = blocked & last.free, fetch(wrong.any())
+        found = far & ~amiss & ~blocked.any()
+        going = far & (fetch((wrong & last.spent).any()) | blocked.any())
+        spent = last.spent & (~wrong | blocked.any())
+        return _Round(spent, last.free & ~blocked, direction, found, going, last.count + 1)
+
+    def search() -> Array:
+        small = abs(slope) <= _SPENT * typical
+        spent = small & (abs(slope) <= 1e-2 * typical * weight) & loss.tails(y) & counted
+        going = fetch(spent.any())
+        if sample is not None and going:  # mostly a few rows pin every direction
+            going = _unseen(design.rows(sample), even(spent, sample), theta, unheld).any()
+        first = _Round(spent, unheld, 0 * theta, going & ~going, going, 0)
+        end = loop(xp, lambda r: r.going & (r.count < _ROUNDS), again, first)
+
+        def effects() -> Array:
+            share = end.spent / end.spent.sum()
+            return abs(end.direction) * xp.sqrt(design.squares(share))
+
+        return branch(xp, end.found, effects, lambda: 0 * theta)
+
+    def is_absent() -> Array:
+        """Intercepts alone escape only if some class, or every count, is missing."""
+        return unheld.any() & (fetch(abs(slope).sum(axis=-1).min()) <= 10 * _SPENT * typical)
+
+    possible = branch(xp, (unheld & columns).any(), lambda: unheld.any(), is_absent)
+    return branch(xp, possible, search, lambda: 0 * theta)

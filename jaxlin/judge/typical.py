@@ -1,0 +1,44 @@
+"""The sizes that most rows have, which a few corrupt ones cannot change."""
+
+from jaxlin.backend import Array, fetch, kernel, namespace
+from jaxlin.losses import Loss
+
+_ROWS = 100
+
+
+def typical(values: Array, counted: Array) -> Array:
+    """The median, along the last axis, of the `counted` values; zero if there are none."""
+    xp = namespace(values, counted)
+    ordered = xp.sort(xp.where(counted, values, float("inf")), axis=-1)
+    count = counted.sum(axis=-1, keepdims=True)
+    middle = xp.take_along_axis(ordered, xp.maximum(count - 1, 0) // 2, axis=-1)
+    return xp.where(count > 0, middle, 0)[..., 0]
+
+
+def some_rows(values: Array) -> Array:
+    """About a hundred, at an odd spacing so that alternating rows all take part."""
+    return values[..., :: values.shape[-1] // _ROWS | 1]
+
+
+@kernel
+def _on_all(y: Array, weight: Array, loss: Loss) -> Array:
+    level = typical(y, (weight > 0) & (y != 0))[..., None]
+    z = loss.baseline(level) + 0 * y
+    values = loss.derivatives(z, y)[0]
+    size = typical(values, (weight > 0) & (y != level) & (values > 0))
+    return namespace(y).stack([abs(z[..., 0]), size])
+
+
+@kernel
+def _on_some(y: Array, weight: Array, loss: Loss) -> Array:
+    return _on_all(some_rows(y), some_rows(weight), loss)
+
+
+def null_model(y: Array, weight: Array, loss: Loss) -> tuple[Array, Array]:
+    """The size of a good constant prediction, and a typical row's loss under it."""
+    if loss.of_labels:
+        return 0.0, 1.0
+    found = fetch(_on_some(y, weight, loss))
+    if namespace(found).__name__ == "numpy" and not found[1].all():
+        found = fetch(_on_all(y, weight, loss))  # the rows that differ are rare
+    return found[0], found[1]

@@ -1,0 +1,145 @@
+"""Newton systems solved to accuracy, whatever their conditioning and size."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from jaxlin.backend import Array, branch, fetch, namespace, put
+from jaxlin.design import Design, Sparse
+from jaxlin.solvers.curvature import Curvature, Softmax
+from jaxlin.solvers.hessian import Explicit, Operator, fits_in_memory
+from jaxlin.solvers.linalg import LinearMap, conjugate_gradients
+from jaxlin.solvers.whitening import whitened_inverse
+
+T = TypeVar("T")
+
+_BLOCK = 2000  # unknowns that are factored, where not all of them can be
+_STEPS = 30, 5000  # of conjugate gradients: with a whole factor, and without
+_PIECE = 2**22  # entries in the predictions of several directions
+_NULL = 1e-27  # the squared singular value of a direction that rounding hides
+
+
+def can_factor(size: int) -> bool:
+    return fits_in_memory(2 * size)
+
+
+def on_columns(design: Design, free: Array) -> tuple[Design, Array]:
+    """The design of the columns that hold a `free` unknown, and its unknowns' places."""
+    p = design.matrix.shape[1]
+    used = free.reshape(-1, design.width)[:, :p].any(axis=0)
+    if design.namespace() is not np or used.all():
+        return design, np.arange(design.size)
+    used[0] |= not used.any()
+    places = np.tile(np.append(used, [True] * design.intercept), design.outputs or 1)
+    return design.columns(np.flatnonzero(used)), np.flatnonzero(places)
+
+
+def factored_inverse(
+    design: Design, curvature: Curvature, ridge: Array, free: Array
+) -> LinearMap:
+    """The inverse on the `free` unknowns; of too many, all but a block's is diagonal."""
+    xp = namespace(ridge)
+    if xp is not np:
+        if not can_factor(design.size):
+            return diagonal_inverse(design, curvature, ridge, free)
+        gram = xp.where(free & free[:, None], curvature.gram(design), 0)
+        return Explicit(gram, design.eps).inverse(ridge)
+
+    design, curvature = curvature.active(design)
+    part, index = on_columns(design, free)
+    if not can_factor(part.size):
+        # Columns that the ridge holds least are those that can nearly cancel.
+        squares = design.squares(curvature.diagonal())
+        loose = design.unflatten(free * squares**2 / (ridge + _NULL * squares + 1e-300))
+        loose = np.atleast_2d(loose).max(axis=0)
+        loose[design.matrix.shape[1] :] = np.inf
+        count = max(_BLOCK // (design.outputs or 1), 1)
+        block = np.zeros(design.width, bool)
+        block[np.argpartition(-loose, count)[:count]] = True
+        block = free & np.tile(block, design.outputs or 1)
+        exact = factored_inverse(design, curvature, ridge, block)
+        rough = diagonal_inverse(design, curvature, ridge, free & ~block)
+        return lambda rhs: exact(rhs) + rough(rhs)
+
+    inner = np.flatnonzero(free[index])
+    index, gram = index[inner], curvature.gram(part).astype(float, copy=False)
+    gram = gram if len(inner) == len(gram) else gram[np.ix_(inner, inner)]
+
+    def product(directions: Array) -> Array:
+        whole = put(np.zeros((len(directions), part.size)), inner, directions)
+        height = 1 if part.outputs else max(1, _PIECE // part.n_rows)
+        groups = np.split(whole, range(height, len(whole), height))
+        groups = [group[0] if height == 1 else group for group in groups]
+        images = [part.tdot(curvature.times(part.dot(group))) for group in groups]
+        return np.vstack(images)[:, inner]
+
+    blur = (2 * design.eps * design.offset_of_unknowns()[index]) ** 2
+    noise = _NULL * abs(gram.diagonal()) + blur * fetch(curvature.diagonal().sum())
+    inverse = whitened_inverse(gram, ridge[index], product, noise)
+    return lambda rhs: put(np.zeros(len(rhs)), index, inverse(rhs[index]))
+
+
+def diagonal_inverse(
+    design: Design, curvature: Curvature, ridge: Array, free: Array
+) -> LinearMap:
+    diagonal = design.squares(curvature.diagonal()) + ridge
+    factor = free * (diagonal > 0) / (diagonal + (diagonal <= 0))
+    return lambda rhs: factor * rhs
+
+
+def steps_worth_a_factor(design: Design, curvature: Curvature) -> int:
+    """How many products with the Hessian take as long as to form and factor it."""
+    (n, p), entries, size = design.matrix.shape, design.matrix.entries, design.size
+    outputs = design.outputs or 1
+    grams = outputs * (outputs - 1) / 2 if isinstance(curvature, Softmax) else outputs
+    # In nanoseconds.
+    product, gram = entries * (0.7 + 0.05 * outputs), entries * p / 40
+    if isinstance(design.matrix, Sparse):
+        product, gram = 2 * entries * outputs, min(n * p * p / 40, 8 * entries**2 / n)
+    size = size if can_factor(size) else _BLOCK
+    factor = grams * (gram + 3e4) + size**3 / 60 + 20 * size**2
+    return int(min(factor / (product + 20 * n * outputs + 1e5), _STEPS[1] / 5))
+
+
+class Stages:
+    """Preconditioners: the diagonal until a factor would have paid, and then a factor."""
+
+    def __init__(self, design: Design, curvature: Curvature, ridge: Array, free: Array) -> None:
+        self.system = design, curvature, ridge, free
+        self.factored: LinearMap | None = None
+
+    def run(self, run: Callable[[LinearMap, int, T], T], unfinished: Callable[[T], Array], state: T) -> T:
+        """`run(preconditioner, most steps, state)` with each, while it is `unfinished`."""
+        design, curvature, ridge, _ = self.system
+        xp, steps = namespace(ridge), steps_worth_a_factor(design, curvature)
+        if steps >= 30 and self.factored is None:
+            state = run(diagonal_inverse(*self.system), steps, state)
+
+        def with_factor() -> T:
+            inverse = self.factored or factored_inverse(*self.system)
+            self.factored = inverse if xp is np else None
+            return run(inverse, _STEPS[not can_factor(design.size)], state)
+
+        return branch(xp, unfinished(state), with_factor, lambda: state)
+
+
+def accurate_inverse(
+    design: Design, curvature: Curvature, ridge: Array, free: Array
+) -> LinearMap:
+    """Solves with the Hessian plus `ridge` on the `free` unknowns, to rounding level."""
+    xp, (design, curvature) = namespace(ridge), curvature.active(design)
+    hessian, system = Operator(design, curvature, None), (design, curvature, ridge, free)
+    stages = Stages(*system)
+
+    def product(v: Array) -> Array:
+        return free * (hessian.dot(v) + ridge * v)
+
+    def solve(rhs: Array) -> Array:
+        def run(precondition: LinearMap, most: int, _: object) -> tuple[Array, Array]:
+            return conjugate_gradients(product, precondition, free * rhs, 1e-11, most)
+
+        first = xp.zeros_like(rhs), xp.asarray(False)[()]
+        return stages.run(run, lambda state: ~state[1], first)[0]
+
+    return solve
