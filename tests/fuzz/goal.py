@@ -1,0 +1,124 @@
+"""One objective on one set of data, and by how much one point beats another."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tests.fuzz.losses import LINEAR_TAILS, OF_LABEL, OF_RESIDUAL, row_losses
+
+EPS = np.finfo(float).eps
+TOLERANCE = 1e-6
+_HUGE = 1e3  # times the loss of a row at the ninth decile
+
+
+@dataclass
+class Goal:
+    """Σ share·loss(design·θ + offset) + l1·|θ| + ½·l2·θ², for θ within the bounds.
+
+    θ is (unknowns, outputs). An intercept is the last unknown, with a column of ones.
+    """
+
+    design: object
+    y: np.ndarray
+    share: np.ndarray
+    offset: np.ndarray
+    loss: str
+    setting: float
+    l1: np.ndarray
+    l2: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    intercept: bool
+
+    @cached_property
+    def _extended(self):
+        return self.design.astype(np.longdouble)
+
+    @cached_property
+    def _magnitudes(self):
+        return abs(self.design)
+
+    @property
+    def unpenalised(self):
+        return (self.l1 == 0)[:, 0] & (self.l2 == 0)[:, 0]
+
+    def feasible(self, theta):
+        return np.clip(theta, self.lower, self.upper)
+
+    def origin(self):
+        return self.feasible(np.zeros((len(self.l1), self.offset.shape[1])))
+
+    def predict(self, theta):
+        return self._extended @ theta.astype(np.longdouble) + self.offset
+
+    def blur(self, theta, eps=EPS):
+        """How far rounding can move each prediction."""
+        return eps * (self._magnitudes @ abs(theta))
+
+    def penalties(self, theta):
+        theta = theta.astype(np.longdouble)
+        return self.l1 * abs(theta) + self.l2 * theta**2 / 2
+
+    def blurred_losses(self, theta, eps=EPS):
+        """The rows' losses, averaged over rounding the predictions up and down."""
+        z, blur = self.predict(theta), self.blur(theta, eps)
+        blur[:, 1::2] *= -1  # a softmax would not notice a common shift
+        return (row_losses(self, z + blur) + row_losses(self, z - blur)) / 2
+
+    def rounding_cost(self, theta, eps=EPS):
+        exact = row_losses(self, self.predict(theta))
+        return float(self.share @ (self.blurred_losses(theta, eps) - exact))
+
+    @cached_property
+    def _null_losses(self):
+        z = np.zeros(self.offset.shape, np.longdouble)
+        if self.loss not in OF_LABEL + OF_RESIDUAL:
+            typical = np.median(self.y[self.y > 0])
+            z += np.log(2 * typical) if self.loss == "tweedie" else 2 * typical
+        return row_losses(self, z)
+
+    @cached_property
+    def _null_decile(self):
+        return _ninth_decile(self._null_losses)
+
+    @cached_property
+    def floor(self):
+        """A difference that does not count, even where the fit is exact."""
+        null = self.share @ np.minimum(self._null_losses, _HUGE * self._null_decile)
+        return float((1e-9 if self.loss in LINEAR_TAILS else 1e-16) * null) + 1e-200
+
+    def size(self, theta):
+        """What gaps are relative to: the objective with huge rows capped, and the floor."""
+        losses = row_losses(self, self.predict(theta))
+        if self.loss == "huber":
+            losses = np.maximum(losses, 0)
+        if self.loss not in OF_LABEL:
+            cap = _HUGE * max(self._null_decile, _ninth_decile(losses))
+            losses = np.minimum(losses, cap)
+        total = float(self.share @ losses + self.penalties(theta).sum())
+        return max(total, 0) + self.floor / TOLERANCE
+
+    def gain(self, answer, rival, scale=None):
+        """The fall in the objective from `answer` to `rival`, who pays for rounding.
+
+        `scale` is the answer's own σ, for Huber's loss.
+        """
+        rows = row_losses(self, self.predict(answer), scale)
+        rows = rows - self.blurred_losses(rival)
+        penalties = self.penalties(answer) - self.penalties(rival)
+        gain = float(self.share @ rows + penalties.sum())
+        return -np.inf if np.isnan(gain) else gain
+
+    def gap(self, answer, rival, scale=None, eps=EPS):
+        """`gain` as a share of the objective, less what storing the answer can cost."""
+        gain = self.gain(answer, rival, scale)
+        if eps > EPS:
+            gain -= 4 * self.rounding_cost(rival, eps)
+        gap = gain / self.size(rival)
+        return gap if gap > 0 else 0.0
+
+
+def _ninth_decile(losses):
+    positive = np.sort(losses[losses > 0])
+    return positive[int(0.9 * (len(positive) - 1))] if len(positive) else 0.0

@@ -1,0 +1,104 @@
+"""Fitting and judging one seed, within a time limit."""
+
+import contextlib
+import signal
+import time
+import traceback
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from tests.fuzz.cases import draw
+from tests.fuzz.checks import Verdict, judge
+from tests.fuzz.folds import judge_folds
+
+
+@dataclass
+class Outcome:
+    """A verdict for each fit. "time-out" is jaxlin's; "unjudged" is the fuzzer's fault."""
+
+    seed: int
+    case: str
+    verdicts: list = field(default_factory=list)
+    fit_seconds: float = 0.0
+    seconds: float = 0.0
+    trace: str = ""
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, so that no fallback inside a fit can swallow it."""
+
+
+@contextlib.contextmanager
+def _time_limit(seconds):
+    def stop(*_):
+        raise _OutOfTime
+
+    earlier = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 1.0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
+def _fit(case):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        models = case.fit()
+    return models, any(issubclass(w.category, ConvergenceWarning) for w in caught)
+
+
+def _verdicts(case, models, warned):
+    for index, model in enumerate(models):
+        separate = None
+        if case.grid and index == case.seed % len(models):
+            separate = clone(model).fit(case.X, case.y, **case.fit_args)
+        verdict = judge(case, model, warned, separate)
+        if case.grid and verdict.status in ("miss", "warning"):
+            verdict = verdict._replace(reason=f"member {index}: {verdict.reason}")
+        yield verdict
+    if not warned:
+        yield from judge_folds(case, models[0])
+    elif all(model.converged_ for model in models):
+        yield Verdict("warning", "from a fold or an inner fit")
+
+
+def _raised_by_jaxlin(error):
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(f.f_globals["__name__"].startswith("jaxlin") for f, _ in frames)
+
+
+def run(seed, limit=30.0, only=""):
+    """The seed's outcome, or None if its description lacks the words in `only`.
+
+    The fit and the judging have `limit` seconds each.
+    """
+    case = draw(seed)
+    outcome, models = Outcome(seed, str(case)), None
+    if only not in outcome.case:
+        return None
+    start = time.perf_counter()
+    try:
+        with _time_limit(limit):
+            models, warned = _fit(case)
+        outcome.fit_seconds = time.perf_counter() - start
+        with _time_limit(limit), np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for verdict in _verdicts(case, models, warned):
+                outcome.verdicts.append(verdict)
+    except _OutOfTime:
+        status = "unjudged" if models else "time-out"
+        outcome.verdicts.append(Verdict(status, f"over {limit:g} s"))
+    except Exception as error:
+        status = "miss" if _raised_by_jaxlin(error) or not models else "unjudged"
+        outcome.verdicts.append(Verdict(status, f"raised {error!r:.120}"))
+        outcome.trace = traceback.format_exc()
+    outcome.seconds = time.perf_counter() - start
+    if not models:
+        outcome.fit_seconds = outcome.seconds
+    return outcome
