@@ -323,7 +323,9 @@ class Tweedie(_LogLink):
         if self.link == "log" or offset is None:
             return super().level(y, weight, offset)
         lowest = namespace(offset).where(weight > 0, offset, float("inf")).min(axis=-1)
-        return super().level(y, weight, None) - lowest[..., None]  # every mean is positive
+        return (
+            super().level(y, weight, None) - lowest[..., None]
+        )  # every mean is positive
 
     def wrong_way(self, move: Array, y: Array) -> Array:
         return super().wrong_way(move, y) if self.link == "log" else abs(move)

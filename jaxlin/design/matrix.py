@@ -6,7 +6,16 @@ from typing import Any, Protocol, Self
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, Namespace, fetch, kernel, namespace, put, static
+from jaxlin.backend import (
+    Array,
+    Frozen,
+    Namespace,
+    fetch,
+    kernel,
+    namespace,
+    put,
+    static,
+)
 from jaxlin.design.resident import Resident
 from jaxlin.design.sampling import draw_rows
 

@@ -88,14 +88,14 @@ class LinearModel(BaseEstimator):
     def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Training:
         inputs.refuse_tracers(self, y, sample_weight, offset)
         X = inputs.read_features(self, X, reset=True)
-        n_rows, dtype = X.shape[0], np.dtype(self.dtype)
+        n_rows, dtype = X.shape[0], np.dtype(float)
         given = inputs.read_weights(sample_weight, n_rows, dtype)
         y, targets, weight, n_outputs = self._read_targets(y, n_rows, given, dtype)
         offset = inputs.read_offset(offset, n_rows, n_outputs, dtype)
         matrix = accelerated(store(X, dtype), whole=self._iterates)
         centre = not self._penalises_intercept()
         data = Data(matrix, targets, weight, offset, bool(self.fit_intercept), centre)
-        data.real = real_rows(given)
+        data.real, data.single = real_rows(given), np.dtype(self.dtype) == np.float32
         return Training(X, y, given, data)
 
     def _read_targets(

@@ -118,7 +118,7 @@ class StochasticModel(Penalised):
     def _running(self, training: Training) -> Iterator[tuple[Data, int]]:
         """The data in the steps' coordinates and the seed, under the runs' settings."""
         with fitting(training.data), staging.beside(training.X):
-            data = for_steps(training.data, bool(self.precondition))
+            data = for_steps(training.data.narrowed, bool(self.precondition))
             yield data, staging.common_seed(draw_seed(self.random_state), training.X)
 
     def _solver(self, seed: int) -> SGD:

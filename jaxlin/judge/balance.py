@@ -49,7 +49,9 @@ def _intercepts(design: Design, penalty: Regulariser) -> Array:
     return place & penalty.unheld()
 
 
-def _leveller(design: Design, curvature: Curvature, penalty: Regulariser) -> Callable[[Array], Array]:
+def _leveller(
+    design: Design, curvature: Curvature, penalty: Regulariser
+) -> Callable[[Array], Array]:
     """From the gradient in the intercepts to the move of the predictions that zeroes it."""
     if not design.intercept:
         return lambda _: np.float64(0)
@@ -73,7 +75,13 @@ class _Search(NamedTuple):
 
 
 def _newton(
-    design: Design, dual: Dual, claim: Claim, rough: Array, free: Array, granted: Array, start: _Search
+    design: Design,
+    dual: Dual,
+    claim: Claim,
+    rough: Array,
+    free: Array,
+    granted: Array,
+    start: _Search,
 ) -> _Search:
     """Balance the `free` unknowns, on which the penalty's rough part has the slope `rough`."""
     xp, curvature, penalty = namespace(claim.theta), dual.curvature, claim.penalty
@@ -158,7 +166,9 @@ def by_newton(design: Design, dual: Dual, claim: Claim) -> Bound:
         dual, seen = last.bound.dual, last.bound.gradient
         stiffness = dual.stiffness(claim.yardstick.scale)
         granted = GRANTED * design.squares(stiffness)
-        granted += GRANTED_BY_MEAN * fetch(stiffness.sum()) * design.offset_of_unknowns() ** 2
+        granted += (
+            GRANTED_BY_MEAN * fetch(stiffness.sum()) * design.offset_of_unknowns() ** 2
+        )
         # At a kink or a bound, the nearest slope that the penalty can have.
         rough = penalty.violation(theta, seen) - seen - penalty.l2 * theta
         if penalty.l1 is not None:
@@ -172,7 +182,9 @@ def by_newton(design: Design, dual: Dual, claim: Claim) -> Bound:
             gradient=start.gradient[index],
             direction=start.direction[index],
         )
-        end = _newton(part, dual, own, rough[index], last.free[index], granted[index], cut)
+        end = _newton(
+            part, dual, own, rough[index], last.free[index], granted[index], cut
+        )
         gradient, gap = end.gradient, end.gap
         if part is not design:
             rest = claim.gradient + design.tdot(dual.curvature.times(end.move))
@@ -181,12 +193,15 @@ def by_newton(design: Design, dual: Dual, claim: Claim) -> Bound:
 
         overdrawn = dual.overdrawn(end.move)
         spoilt = fetch(overdrawn.any())
-        entering = ~last.free & (penalty.violation(theta, gradient) != 0)
+        entering = ~last.free & ~inside & (penalty.violation(theta, gradient) != 0)
+        # An unknown that is all but at the edge of its face cannot follow the step.
+        reach = theta + 1e-4 * put(0 * theta, index, end.step)
+        stopped = inside & ((reach < low) | (reach > high))
         gap = pick(spoilt | (gap != gap), np.inf, gap)
         hopeful = dual.is_hint | (end.gain <= 2 * claim.goal)
-        going = (gap > claim.goal) & hopeful & (spoilt | entering.any())
-        bound = Bound(gap, end.gain, gradient, dual.without(overdrawn))
-        return _Round(bound, last.free | entering, going, last.count + 1)
+        going = (gap > claim.goal) & (hopeful & (spoilt | entering.any()) | stopped.any())
+        bound = Bound(gap, end.gain, gradient, dual.without(overdrawn & hopeful))
+        return _Round(bound, (last.free | entering & hopeful) & ~stopped, going, last.count + 1)
 
     low, high = penalty.face(theta)
     inside = (low < theta) & (theta < high)

@@ -6,6 +6,7 @@ them, by `curvature.times(move)`, until they balance the penalty.
 
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 
 from jaxlin.backend import Array, Frozen, branch, clip, fetch, namespace, pick, static
@@ -13,7 +14,9 @@ from jaxlin.losses import Loss, Squared
 from jaxlin.solvers.curvature import Curvature, curvature_type, total
 from jaxlin.solvers.linalg import ratio
 
-_FIRM = 1e-8  # the share of the objective that moving a kink's slope to its limit "costs"
+_FIRM = (
+    1e-8  # the share of the objective that moving a kink's slope to its limit "costs"
+)
 
 
 class Dual(Frozen):
@@ -37,6 +40,10 @@ class Dual(Frozen):
     def without(self, overdrawn: Array) -> Self:
         """With those slopes held as they are."""
         return self.replace(curvature=self.curvature.without(overdrawn))
+
+    def rows(self, index: Array) -> Self:
+        """Only these rows' slopes may move. The gap is still that of all the rows."""
+        return jax.tree.map(lambda a: a[..., index] if np.ndim(a) else a, self)
 
     def stiffness(self, scale: Array) -> Array:
         """A curvature for each row, which is not zero where the loss is steep but flat."""
@@ -105,12 +112,19 @@ class Piecewise(Dual):
     right: Array
     give: Array  # how far each slope moves with its row's prediction
     width: Array
+    elsewhere: Array = 0.0  # the gap of the rows that were left out
 
     is_hint = True
 
     @classmethod
     def of(
-        cls, z: Array, kinks: Array, width: Array, weight: Array, slopes: Array, scale: Array
+        cls,
+        z: Array,
+        kinks: Array,
+        width: Array,
+        weight: Array,
+        slopes: Array,
+        scale: Array,
     ) -> Self:
         xp, (at, left, right) = namespace(z), kinks
         error = xp.where(weight > 0, z - at, 0)
@@ -124,16 +138,23 @@ class Piecewise(Dual):
     def _moved(self, move: Array) -> Array:
         return self.slopes + self.give * move
 
+    def rows(self, index: Array) -> Self:
+        some = super().rows(index)
+        gaps = [Piecewise.gap(each, 0 * each.weight) for each in (self, some)]
+        return some.replace(elsewhere=self.elsewhere + gaps[0] - gaps[1])
+
     def gap(self, move: Array) -> Array:
         xp, moved = namespace(move), self._moved(move)
         best = clip(self.error / (self.width + 1e-300), self.left, self.right)
         best = xp.where(self.error == 0, 0, best)
         rows = (best - moved) * (self.error - 0.5 * self.width * (best + moved))
-        return total(abs(rows).sum(axis=0), self.weight)
+        return total(abs(rows).sum(axis=0), self.weight) + self.elsewhere
 
     def overdrawn(self, move: Array) -> Array:
         moved = self._moved(move)
-        return ((moved < self.left) | (moved > self.right)).any(axis=0) & (self.weight > 0)
+        return ((moved < self.left) | (moved > self.right)).any(axis=0) & (
+            self.weight > 0
+        )
 
     def without(self, overdrawn: Array) -> Self:
         return super().without(overdrawn).replace(give=self.give * ~overdrawn)
@@ -146,13 +167,19 @@ class Piecewise(Dual):
 
     def sensitivity(self) -> Array:
         """The weight of rows on a kink, times the slope that they may have there."""
-        room = namespace(self.slopes).minimum(self.slopes - self.left, self.right - self.slopes)
-        return self.weight * ((room > 1e-6 * abs(self.slopes)) & (self.give > 0)).sum(axis=0)
+        room = namespace(self.slopes).minimum(
+            self.slopes - self.left, self.right - self.slopes
+        )
+        return self.weight * ((room > 1e-6 * abs(self.slopes)) & (self.give > 0)).sum(
+            axis=0
+        )
 
     def cost_of_rounding(self, error: Array) -> Array:
         steep = self.sensitivity() * (self.right - self.left).max(axis=0).clip(max=2.0)
         linear = 0.5 * fetch(steep.sum()) * error
-        rounded = 0.5 * fetch(self.sensitivity().sum()) * error**2 / (self.width + 1e-300)
+        rounded = (
+            0.5 * fetch(self.sensitivity().sum()) * error**2 / (self.width + 1e-300)
+        )
         return namespace(linear).minimum(linear, rounded)
 
 
@@ -166,7 +193,12 @@ class _WithScale(Curvature):
 
     def net(self, move: Array) -> Array:
         pull = self.weight * self.slopes
-        return move - self.slopes * ratio(total(pull, move), total(pull, self.slopes))
+        # A little is left, for where the columns can do the same as σ.
+        share = ratio(total(pull, move), (1 + 1e-6) * total(pull, self.slopes))
+        return move - self.slopes * share
+
+    def of_levels(self) -> Array:
+        return self.times(1 + 0 * self.weight).sum()
 
     def active(self, design: Any) -> Any:
         design, weight = design.active(self.weight)
@@ -180,13 +212,16 @@ class Concomitant(Piecewise):
     """
 
     objective: Array = None
+    slack: Array = None  # how far that mean square is below one
 
     def balanced(self, objective: Array) -> Self:
         """With slopes of unit mean square, and a curvature that keeps them so."""
         u = self.slopes[0]
         slack = 1 - total(self.slope, u)
         # Where σ has gone to zero, the mean square may stay below one.
-        binds = (slack < 0) | (self.width * slack > np.finfo(float).eps ** 0.65 * objective)
+        binds = (slack < 0) | (
+            self.width * slack > np.finfo(float).eps ** 0.65 * objective
+        )
         share = binds * ratio(slack / 2, self.curvature.along(u))
         slopes = clip(self.slopes + self.give * u * share, self.left, self.right)
         return self.replace(
@@ -194,12 +229,17 @@ class Concomitant(Piecewise):
             slope=self.weight * slopes[0],
             curvature=_WithScale(self.curvature.weight, u * binds),
             objective=objective,
+            slack=1 - total(slopes[0] ** 2, self.weight),
         )
 
     def _moved(self, move: Array) -> Array:
         return super()._moved(self.curvature.net(move))  # type: ignore[attr-defined]
 
     def gap(self, move: Array) -> Array:
-        slack = 1 - total(self._moved(move)[0] ** 2, self.weight)
+        slack = self.slack - total(
+            (self._moved(move) ** 2 - self.slopes**2)[0], self.weight
+        )
         # The optimal σ is at most twice the objective.
-        return super().gap(move) + pick(slack > 0, self.width / 2, -self.objective) * slack
+        return (
+            super().gap(move) + pick(slack > 0, self.width / 2, -self.objective) * slack
+        )

@@ -12,11 +12,13 @@ GRANTED = 1e-20
 #: The same as a share of the squared mean, to which a column's rounding is proportional.
 GRANTED_BY_MEAN = 1e-24
 
-_ROUNDING = 3e-7  # the share of the objective that rounding in the predictions may cost
+_ROUNDING = 5e-7  # the share of the objective that rounding in the predictions may cost
 _SLIGHT = 1e-6  # a violation, as a share of the L1 term, that may be argued away
 
 
-def _gains(penalty: Regulariser, l1: Array, theta: Array, pull: Array, bend: Array) -> Array:
+def _gains(
+    penalty: Regulariser, l1: Array, theta: Array, pull: Array, bend: Array
+) -> Array:
     """The sum of the most that each unknown can gain by itself."""
     xp = namespace(theta, pull)
     if l1 is None:
@@ -36,7 +38,11 @@ def _gains(penalty: Regulariser, l1: Array, theta: Array, pull: Array, bend: Arr
 
 
 def penalty_gap(
-    penalty: Regulariser, theta: Array, gradient: Array, granted: Array, objective: Array
+    penalty: Regulariser,
+    theta: Array,
+    gradient: Array,
+    granted: Array,
+    objective: Array,
 ) -> Array:
     """The most that the objective can fall, for a loss with this gradient and at least
     the `granted` curvature on each unknown. Leading axes hold several fits.

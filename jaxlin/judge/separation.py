@@ -2,7 +2,8 @@
 
 A fit that has all but converged has gone far along any such direction, and the rows that
 it moves have next to no loss left. So the candidate is the part of θ that changes no
-other row's prediction. Rows that this would move the wrong way join the others.
+other row's prediction. Where that moves some of them the wrong way it is turned, by least
+squares.
 """
 
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from jaxlin.solvers.problem import Problem
 
 _SPENT = 1e-7  # a row's weighted slope, as a share of a typical loss
 _STILL = 1e-5  # a change of a prediction that is put down to rounding
-_ROUNDS = 8
+_NUDGES, _ROUNDS = 4, 20
 
 
 def _unseen(design: Design, curvature: Curvature, theta: Array, free: Array) -> Array:
@@ -26,7 +27,9 @@ def _unseen(design: Design, curvature: Curvature, theta: Array, free: Array) -> 
     moving = free
     if design.intercept:
         # A column that is constant on those rows must not stand in for the intercept.
-        squares, sums = (design.unflatten(f(weight)) for f in (design.squares, design.tdot))
+        squares, sums = (
+            design.unflatten(f(weight)) for f in (design.squares, design.tdot)
+        )
         constant = sums**2 >= (1 - 1e-9) * squares * squares[..., -1:]
         column = np.arange(design.width) < design.width - 1
         moving = free & ~((constant & column).reshape(-1) & free[-1])
@@ -46,42 +49,58 @@ class _Round(NamedTuple):
     count: Array
 
 
-def escape(problem: Problem, theta: Array, slope: Array, typical: Array, sample: Array) -> Array:
+def escape(
+    problem: Problem, theta: Array, slope: Array, typical: Array, sample: Array
+) -> Array:
     """Each unknown's effect on the rows that it can push for ever; zero if there are none.
 
     `slope` is that of the weighted loss at θ. `sample` lists a few rows, or is None.
     """
-    xp, design, penalty, loss = namespace(theta), problem.design, problem.penalty, problem.loss
+    xp, design, penalty, loss = (
+        namespace(theta),
+        problem.design,
+        problem.penalty,
+        problem.loss,
+    )
     weight, y, unheld = problem.weight, problem.y, penalty.unheld()
     columns = np.arange(design.size) % design.width < design.matrix.shape[1]
     counted = weight > 0
 
-    def even(spent: Array, index: Array = slice(None)) -> Curvature:
-        live = (counted & ~spent)[..., index]
-        return curvature_type(loss).even(live, design.n_rows)
+    def curvature(live: Array) -> Curvature:
+        return curvature_type(loss).like(live * counted / design.n_rows)
+
+    def nudged(last: _Round, uphill: Array) -> Array:
+        """Turn the candidate so that the rows it moves least go down the right way."""
+        short = last.spent & (uphill > -1)
+        soft = curvature(~last.spent + 1e-7 * short + 1e-11 * last.spent)
+        side = 1.0 if design.outputs else xp.sign(loss.wrong_way(1 + 0 * y, y))
+        pull = design.tdot(soft.times(short * side * (uphill + 2)))
+        return last.direction - accurate_inverse(design, soft, 0 * theta, last.free)(pull)
 
     def again(last: _Round) -> _Round:
-        direction = _unseen(design, even(last.spent), theta, last.free)
-        move = design.dot(direction) * counted
-        uphill = loss.wrong_way(move, y)
+        direction = _unseen(design, curvature(~last.spent), last.direction, last.free)
+        uphill = loss.wrong_way(design.dot(direction) * counted, y)
         wrong, blocked = uphill > _STILL, direction != direction
         for bound, side in (penalty.lower, -1), (penalty.upper, 1):
             if bound is not None:
                 blocked = blocked | (xp.isfinite(bound) & (side * direction > 0))
-        far = fetch((uphill * last.spent).min()) < -1
-        blocked, amiss = blocked & last.free, fetch(wrong.any())
-        found = far & ~amiss & ~blocked.any()
+        far, free = fetch((uphill * last.spent).min()) < -1, last.free & ~blocked
+        found = far & ~fetch(wrong.any()) & ~blocked.any()
         going = far & (fetch((wrong & last.spent).any()) | blocked.any())
-        spent = last.spent & (~wrong | blocked.any())
-        return _Round(spent, last.free & ~blocked, direction, found, going, last.count + 1)
+        # Rows that nudges cannot turn are not among those that escape.
+        pins = (last.count % (_NUDGES + 1) == _NUDGES) & ~blocked.any()
+        now = _Round(last.spent & ~(wrong & pins), free, direction, found, going, last.count + 1)
+        turns = going & ~pins & ~blocked.any()
+        return now._replace(direction=branch(xp, turns, lambda: nudged(now, uphill), lambda: direction))
 
     def search() -> Array:
         small = abs(slope) <= _SPENT * typical
         spent = small & (abs(slope) <= 1e-2 * typical * weight) & loss.tails(y) & counted
         going = fetch(spent.any())
         if sample is not None and going:  # mostly a few rows pin every direction
-            going = _unseen(design.rows(sample), even(spent, sample), theta, unheld).any()
-        first = _Round(spent, unheld, 0 * theta, going & ~going, going, 0)
+            some = curvature_type(loss).like(1.0 * ~spent[..., sample])
+            going = _unseen(design.rows(sample), some, theta, unheld).any()
+        first = _Round(spent, unheld, theta, going & ~going, going, 0)
         end = loop(xp, lambda r: r.going & (r.count < _ROUNDS), again, first)
 
         def effects() -> Array:
@@ -92,7 +111,9 @@ def escape(problem: Problem, theta: Array, slope: Array, typical: Array, sample:
 
     def is_absent() -> Array:
         """Intercepts alone escape only if some class, or every count, is missing."""
-        return unheld.any() & (fetch(abs(slope).sum(axis=-1).min()) <= 10 * _SPENT * typical)
+        return unheld.any() & (
+            fetch(abs(slope).sum(axis=-1).min()) <= 10 * _SPENT * typical
+        )
 
     possible = branch(xp, (unheld & columns).any(), lambda: unheld.any(), is_absent)
     return branch(xp, possible, search, lambda: 0 * theta)

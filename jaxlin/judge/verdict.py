@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlin.backend import Array, branch, fetch, namespace, pick
@@ -24,8 +23,10 @@ from jaxlin.solvers.problem import Problem
 EPS = float(np.finfo(float).eps)
 #: An exact fit is measured against these shares of a typical loss: one is added to its
 #: objective, and the other is left to rounding. For smooth losses, and for kinked ones.
-FLOORS = (1e-10, 1e-16), (1e-6, 1e-10)
-_ROWS_PER_UNKNOWN = 20  # in the first sample whose curvature bounds that of all the rows
+FLOORS = (1e-10, 1e-13), (1e-6, 1e-9)
+_ROWS_PER_UNKNOWN = (
+    20  # in the first sample whose curvature bounds that of all the rows
+)
 
 
 class Verdict(NamedTuple):
@@ -50,7 +51,9 @@ def scale_of(objective: Array, usual: Array, null: Array, floor: float) -> Array
 
 def prediction_error(theta: Array, squares: Array, shift: Array) -> Array:
     """The typical rounding error of x·w + b, from the size of its terms."""
-    return 0.5 * EPS * namespace(theta).sqrt((theta * theta) @ (squares + 2 * shift**2))
+    return (
+        0.25 * EPS * namespace(theta).sqrt((theta * theta) @ (squares + 2 * shift**2))
+    )
 
 
 def _samples(problem: Problem, curvature: Curvature) -> Iterator[Array]:
@@ -61,7 +64,9 @@ def _samples(problem: Problem, curvature: Curvature) -> Iterator[Array]:
     size = max(_ROWS_PER_UNKNOWN * design.width, n // 40, 1000)
     while 4 * size <= n:
         weight = curvature.diagonal()
-        yield np.unique(draw_rows(weight.sum(axis=0) if design.outputs else weight, n, size))
+        yield np.unique(
+            draw_rows(weight.sum(axis=0) if design.outputs else weight, n, size)
+        )
         size *= 6
 
 
@@ -78,15 +83,22 @@ def judge(
     with kinks needs the `slopes` that its solver ended with. With `sigma`, the loss is
     Huber's over a scale that is fitted too.
     """
-    xp, design, penalty, loss = namespace(theta), problem.design, problem.penalty, problem.loss
+    xp, design, penalty, loss = (
+        namespace(theta),
+        problem.design,
+        problem.penalty,
+        problem.loss,
+    )
     weight, y = problem.weight, problem.y
-    level, null = null_model(problem.response, weight, loss if sigma is None else Quantile())
+    level, null = null_model(
+        problem.response, weight, loss if sigma is None else Quantile()
+    )
 
     dual: Dual
     if slopes is None and not isinstance(loss, PiecewiseLinear):
         trial = problem.probe(problem.offset, theta)[1]
         z, (value, slope, curvature) = trial.z, trial.local
-        dual, gradient = Smooth(weight, slope, curvature, z, y, loss), trial.gradient
+        dual, gradient = Smooth(weight, slope, curvature.precise(), z, y, loss), trial.gradient
         kind: type[Dual] = Smooth
     else:
         z, gradient, kind = problem.predict(theta), None, Piecewise
@@ -125,17 +137,23 @@ def judge(
         minded = dual.sensitivity()
         return measured(design.squares(minded) / (fetch(minded.sum()) + 1e-300))
 
-    rough = measured(xp.tile(problem.rough_squares(), design.outputs or 1) / (design.outputs or 1))
+    rough = measured(
+        xp.tile(problem.rough_squares(), design.outputs or 1) / (design.outputs or 1)
+    )
     doubtful = 16 * rough.rounding > 1e-10 * scale
     yardstick = branch(xp, doubtful, on_sensitive_rows, lambda: rough)
 
     away = 0 * theta
-    samples = list(_samples(problem, dual.curvature)) if kind is Smooth else []
+    samples = list(_samples(problem, dual.curvature))
     if tails.has_tails(loss):
-        away = escape(problem, theta, dual.slope, null + (null == 0), next(iter(samples), None))
+        away = escape(
+            problem, theta, dual.slope, null + (null == 0), next(iter(samples), None)
+        )
         if xp is np and away.any():  # the rest of the fit is judged, without the tails
             dual = dual.replace(trusting=True)
-            yardstick = yardstick._replace(harmless=1e-9 * (null or 1), scale=scale + 0.1 * (null or 1))
+            yardstick = yardstick._replace(
+                harmless=1e-9 * (null or 1), scale=scale + 0.1 * (null or 1)
+            )
 
     goal = yardstick.goal(xp.maximum(tol, resolution(EPS)))
     claim = Claim(penalty, theta, gradient, yardstick, goal)
@@ -146,10 +164,13 @@ def judge(
         return branch(xp, undecided, better, lambda: bound)
 
     for rows in samples:
-        some = jax.tree.map(lambda a, rows=rows: a[..., rows] if np.ndim(a) else a, dual)
-        found = unless_proved(bound, lambda: by_newton(design.rows(rows), some, claim))
+        found = unless_proved(
+            bound, lambda: by_newton(design.rows(rows), dual.rows(rows), claim)
+        )
         bound = bound._replace(gap=min(bound.gap, found.gap))
-    bound = unless_proved(bound, lambda: bound._replace(gap=by_penalty(design, dual, claim)))
+    bound = unless_proved(
+        bound, lambda: bound._replace(gap=by_penalty(design, dual, claim))
+    )
     bound = unless_proved(bound, lambda: by_newton(design, dual, claim))
 
     # Once a step shows a gain, there is no point in bounding it.
@@ -157,4 +178,14 @@ def judge(
     gap = xp.fmin(pick(shown, bound.gain, bound.gap), objective)
     optimality = pick(xp.isfinite(objective), yardstick.optimality(gap), np.nan)
     blurred = yardstick.rounding > yardstick.most_rounding
-    return Verdict(optimality, objective, scale, floors[0] * null, gap, away, blurred, bound.gradient, bound.dual.curvature)
+    return Verdict(
+        optimality,
+        objective,
+        scale,
+        floors[0] * null,
+        gap,
+        away,
+        blurred,
+        bound.gradient,
+        bound.dual.curvature,
+    )

@@ -27,7 +27,9 @@ class Point(NamedTuple):
     room: Array  # (2, terms): each slope's distance from its left and right limits
     excess: Array  # (2, terms): the negative and the positive part of each error
     pull: Array = 0.0  # the slopes of a smooth loss's model
-    sigma: Array = 0.0  # Huber's scale, and how far the slopes' mean square is below one
+    sigma: Array = (
+        0.0  # Huber's scale, and how far the slopes' mean square is below one
+    )
 
     def moved(self, length: float, step: Self) -> "Point":
         return Point(*(a + length * b for a, b in zip(self, step, strict=True)))
@@ -110,7 +112,9 @@ class CentralPath:
 
     def gap(self, point: Point) -> float:
         """The duality gap, once the slopes balance the penalty."""
-        return ((point.room * point.excess) @ self.weight).sum() + np.prod(point.sigma) / 2
+        return ((point.room * point.excess) @ self.weight).sum() + np.prod(
+            point.sigma
+        ) / 2
 
     def slopes(self, point: Point) -> Array:
         # From the nearer limit, which keeps the digits of a slope close to zero.
@@ -170,9 +174,13 @@ class CentralPath:
             opening = _SIDES * steeper
             shrink = opening / room
             growth = wanted - excess - excess * shrink
-            fastest = max(fastest, -shrink.min(initial=0), -(growth / excess).min(initial=0))
+            fastest = max(
+                fastest, -shrink.min(initial=0), -(growth / excess).min(initial=0)
+            )
             pulled = 0.0 if self.model is None else to_host(curvature.times(moved))
-            return Point(step, move, opening, growth, pulled, change), 1 / max(fastest, 1e-9)
+            return Point(step, move, opening, growth, pulled, change), 1 / max(
+                fastest, 1e-9
+            )
 
         return towards
 

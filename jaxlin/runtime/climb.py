@@ -12,7 +12,8 @@ from jaxlin.runtime import interior, least_norm
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.devices import like_rows
 from jaxlin.runtime.task import Fit, Task
-from jaxlin.solvers.accurate import accurate_inverse, on_columns
+from jaxlin.solvers.accurate import accurate_inverse, can_factor, on_columns
+from jaxlin.runtime.wide import row_space, shared_pattern
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.linesearch import search
 from jaxlin.solvers.problem import Problem
@@ -41,25 +42,36 @@ class _Ladder:
     def __init__(self, data: Data, task: Task, tol: float) -> None:
         self.data, self.task, self.tol = data, task, tol
         self.problem = data.problem(task.loss, task.regulariser(data), task.target)
-        self.held = self.problem.penalty.l2 < 0
+        self.held, self.escape = self.problem.penalty.l2 < 0, np.zeros(0)
 
-    def judged(self, theta: Array, slopes: Array = None, sigma: float | None = None) -> Answer:
+    def judged(
+        self, theta: Array, slopes: Array = None, sigma: float | None = None
+    ) -> Answer:
         if slopes is not None and self.data.on_device:
             slopes = like_rows(self.problem.y, slopes)
-        return Answer(theta, slopes, sigma, judge(self.problem, theta, self.tol, slopes, sigma))
+        verdict = judge(self.problem, theta, self.tol, slopes, sigma)
+        if np.isfinite(verdict.objective) and verdict.escape.any():  # which is a proof
+            self.escape = verdict.escape.reshape(-1, self.problem.design.width).max(axis=0)
+        return Answer(theta, slopes, sigma, verdict)
 
     def passes(self, answer: Answer) -> bool:
         return bool(answer.verdict.optimality <= self.tol)
 
-    def origin(self, sigma: float | None) -> Answer:
-        problem, theta = self.problem, self.problem.origin()
-        if sigma is not None:
-            sigma = float(abs(problem.predict(theta) - problem.y) @ problem.weight) or 1.0
+    def origin(self) -> Answer:
+        problem, theta, sigma = self.problem, self.problem.origin(), None
+        if self.task.joint_scale:
+            sigma = (
+                float(abs(problem.predict(theta) - problem.y) @ problem.weight) or 1.0
+            )
         return self.judged(theta, None if sigma is None else 0 * problem.y[None], sigma)
 
     def _columns(self, last: Answer) -> tuple[Problem, Array]:
         """The problem on the columns that are in use, or have been, or are pushed most."""
-        problem, penalty, design = self.problem, self.problem.penalty, self.problem.design
+        problem, penalty, design = (
+            self.problem,
+            self.problem.penalty,
+            self.problem.design,
+        )
         if penalty.l1 is None or design.width <= _FEW_COLUMNS:
             return problem, np.arange(design.size)
         self.held |= (last.theta != 0) | (penalty.l1 == 0)
@@ -81,7 +93,9 @@ class _Ladder:
 
         if problem.loss.kink_width is not None:
             scale = verdict.floor, verdict.scale
-            for own, *rest in interior.to_the_end(problem, theta, scale, None, last.sigma):
+            for own, *rest in interior.to_the_end(
+                problem, theta, scale, None, last.sigma
+            ):
                 yield self.judged(whole(own), *rest)
             return
 
@@ -93,8 +107,13 @@ class _Ladder:
             inverse = accurate_inverse(design, curvature, penalty.l2, theta == theta)
             targets = iter([theta + inverse(downhill)])
         else:
-            model, scale = start.local._replace(curvature=curvature), (verdict.scale,) * 2
-            targets = (end[0] for end in interior.to_the_end(problem, theta, scale, model))
+            model, scale = (
+                start.local._replace(curvature=curvature),
+                (verdict.scale,) * 2,
+            )
+            targets = (
+                end[0] for end in interior.to_the_end(problem, theta, scale, model)
+            )
         for target in targets:
             step = target - theta
             descent = abs(downhill @ step - penalty.rough_change(theta, target))
@@ -103,54 +122,87 @@ class _Ladder:
             if length < 1:
                 return
 
-    def shortened(self, answer: Answer) -> Answer:
-        theta = least_norm.shortest(self.data, answer.theta)
+    def of(self, fit: Fit) -> Answer:
+        """The verdict on a fit, which is first made the shortest of its kind."""
+        design, shift = self.problem.design, self.data.shift
+        theta = design.unknowns(fit.coef, np.asarray(fit.intercept), shift)
+        return self.shortest(theta, fit.slopes, fit.sigma) if fit.dependent else self.judged(theta, fit.slopes, fit.sigma)
+
+    def shortest(self, theta: Array, *hints: Array) -> Answer:
+        if not np.isfinite(theta).all():
+            return self.judged(theta, *hints)
+        short = self.problem.canonical(least_norm.shortest(self.data, theta), self.data.shift)
+        answer = self.judged(short, *hints)
+        if self.passes(answer):
+            return answer
+        plain = self.judged(theta, *hints)
+        return plain if self.passes(plain) or plain.beats(answer) else answer
+
+    def in_row_space(self, steps: int) -> tuple[Answer, int] | None:
+        data, (n, p) = self.data, self.data.matrix.shape
+        factor = shared_pattern([self.task.terms])
+        if factor is None or p < 1.5 * n or data.on_device or not can_factor(n):
+            return None
+        space = row_space(data, factor)
+        if space is None:
+            return None
+        small = _Ladder(space.reduce(data), space.task(self.task), 0.1 * self.tol)
+        answer, steps = small.ascend(small.origin(), steps)
+        fit = Fit(*small.model(answer.theta), False, np.inf, steps, "")
+        (fit,) = space.expand([fit._replace(slopes=answer.slopes, sigma=answer.sigma)])
+        return self.of(fit), steps
+
+    def model(self, theta: Array) -> tuple[Array, Array]:
         theta = self.problem.canonical(theta, self.data.shift)
-        return self.judged(theta, answer.slopes, answer.sigma)
+        return self.problem.design.model(theta, self.data.shift)
+
+    def ascend(self, best: Answer, steps: int) -> tuple[Answer, int]:
+        """Step for as long as that helps. Returns the best answer, and the steps so far."""
+        most = min(self.task.max_iter or solvers.Solver.max_iter, steps + _STEPS)
+        last, idle = self.origin() if best.verdict.blurred else best, 0
+        while not self.passes(best) and steps < most and idle < _PATIENCE:
+            steps, before, found = steps + 1, last.verdict, []
+            for answer in self.step(last):
+                if self.passes(answer):
+                    return answer, steps
+                found.append(answer)
+            last = found[-1] if found[-1].beats(found[0]) else found[0]
+            now = last.verdict
+            if not np.isfinite(now.optimality):
+                break
+            best = last if last.beats(best) else best
+            gain = before.objective - now.objective
+            idle += not (gain > 1e-10 * now.scale or now.gap < 0.7 * before.gap)
+        return best, steps
 
 
 def climb(data: Data, task: Task, fit: Fit, tol: float) -> Fit:
-    ladder = _Ladder(data, task, tol)
-    problem, design = ladder.problem, ladder.problem.design
-    theta = design.unknowns(fit.coef, np.asarray(fit.intercept), data.shift)
-    best = ladder.judged(theta, fit.slopes, fit.sigma)
-    steps, budget = fit.n_iter, task.max_iter or solvers.Solver.max_iter
-    first = best
+    ladder, steps = _Ladder(data, task, tol), fit.n_iter
+    first = best = ladder.of(fit)
     if not ladder.passes(best):
         data.squares()  # names the cause, if the values are at fault
-        origin = ladder.origin(fit.sigma)
-        last = best = origin if origin.beats(best) else best
-        if best.verdict.blurred:
-            last = origin
-        idle = 0
-        while not ladder.passes(best) and steps < min(budget, fit.n_iter + _STEPS) and idle < _PATIENCE:
-            steps, before, found = steps + 1, last, None
-            for answer in ladder.step(last):
-                if ladder.passes(answer):
-                    best = found = answer
-                    break
-                found = answer if found is None or answer.beats(found) else found
-            if not np.isfinite(found.verdict.optimality):
-                break
-            last = found
-            best = last if last.beats(best) else best
-            gain = before.verdict.objective - last.verdict.objective
-            idle += not (gain > 1e-10 * last.verdict.scale or last.verdict.gap < 0.7 * before.verdict.gap)
+        others = [ladder.origin()]
+        if steps < (task.max_iter or np.inf) and (lifted := ladder.in_row_space(steps)):
+            others, steps = [*others, lifted[0]], lifted[1]
+        for other in others:
+            best = other if ladder.passes(other) or other.beats(best) else best
+        best, steps = ladder.ascend(best, steps)
         if best is not first and ladder.passes(best) and task.wants_least_norm:
-            short = ladder.shortened(best)
-            best = short if ladder.passes(short) else best
+            best = ladder.shortest(*best[:3])
 
-    verdict = best.verdict
-    if best is not first:
-        theta = problem.canonical(best.theta, data.shift)
-        coef, intercept = design.model(theta, data.shift)
-        fit = fit._replace(coef=coef, intercept=intercept, sigma=best.sigma, n_iter=steps)
-    escape = verdict.escape.reshape(-1, design.width).max(axis=0)
+    verdict, (coef, intercept) = best.verdict, (fit.coef, fit.intercept)
+    if best is not first or fit.dependent:
+        coef, intercept = ladder.model(best.theta)
+    escapes = ladder.escape.any()
     return fit._replace(
-        converged=ladder.passes(best) and not escape.any(),
-        optimality=np.inf if escape.any() else float(verdict.optimality),
+        coef=coef,
+        intercept=intercept,
+        sigma=best.sigma,
+        n_iter=steps,
+        converged=ladder.passes(best) and not escapes,
+        optimality=np.inf if escapes else float(verdict.optimality),
         gap=float(verdict.gap),
-        escape=escape if escape.any() else None,
+        escape=ladder.escape if escapes else None,
         blurred=bool(verdict.blurred),
         slopes=None,
     )

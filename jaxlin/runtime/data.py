@@ -82,6 +82,7 @@ class Data:
     #: Results that other modules keep for later fits to the same matrix.
     memo: dict[Any, Any] = dataclasses.field(default_factory=dict)
     real: Array = None  # if `shard_rows` added padding, a host mask of the other rows
+    single: bool = False  # the solvers' passes are in float32; the judge's never are
 
     def __post_init__(self) -> None:
         self.known: dict[str, Array] = {}
@@ -147,6 +148,22 @@ class Data:
         return self.centred[1]
 
     @functools.cached_property
+    def narrowed(self) -> Self:
+        """The data in the precision of the solvers' passes."""
+        if not self.single:
+            return self
+        matrix: Any = self.matrix
+        if isinstance(matrix, Sparse):
+            matrix = store(matrix.store.values, np.float32)  # type: ignore[attr-defined]
+        elif matrix.shift is None:
+            matrix = matrix.astype(np.float32)
+        else:
+            matrix = matrix.replace(shift=matrix.shift.astype(np.float32))
+        rows = {"y": self.y, "weight": self.weight, "offset": self.offset}
+        rows = jax.tree.map(lambda a: a.astype(np.float32), rows)
+        return self.replace(matrix=matrix, memo={}, single=False, **rows)
+
+    @functools.cached_property
     def robust(self) -> Self:
         """The same data, centred among its ordinary values where far ones moved a mean.
 
@@ -174,7 +191,9 @@ class Data:
         elif isinstance(matrix, Sparse):
             matrix = matrix.replace(shift=(matrix.shift + step).astype(matrix.dtype))
         else:
-            matrix = matrix.replace(values=(self.matrix.values - shift).astype(matrix.dtype))  # type: ignore[attr-defined]
+            matrix = matrix.replace(
+                values=(self.matrix.values - shift).astype(matrix.dtype)
+            )  # type: ignore[attr-defined]
         twin.centred, twin.robust = (Design(matrix, True, None, shift), shift), twin
         return twin
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxlin.backend import Array
 from jaxlin.design import Sparse
 from jaxlin.losses import Squared
 from jaxlin.runtime.blocks import SMALL
@@ -21,9 +20,8 @@ from jaxlin.runtime.progress import Tick
 from jaxlin.runtime.ridge import fit_ridges
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.runtime.threads import single_blas
-from jaxlin.runtime.wide import row_space
+from jaxlin.runtime.wide import row_space, shared_pattern
 from jaxlin.solvers.hessian import cheaper_form, fits_in_memory, require_memory
-from jaxlin.solvers.regulariser import Terms
 
 _DIRECT = ("cholesky", "svd")
 
@@ -49,15 +47,18 @@ def fit_all(
 ) -> list[Fit]:
     """One `Fit` for each task, in order. `tick` is called for every `per_tick` fits."""
     with fitting(data):
-        data = data if isinstance(tasks[0].loss, Squared) else data.robust
-        fits = fit_mixed(data, tasks)
+        work = data if "gram" in data.known else data.narrowed
+        if not isinstance(tasks[0].loss, Squared):
+            work, data = work.robust, data.robust
+        fits = fit_mixed(work, tasks)
         if fits is None:
-            fits = _fit_by_route(data, tasks, tick, per_tick)
+            fits = _fit_by_route(work, tasks, tick, per_tick)
         else:
             for _ in range(len(fits) // per_tick):
                 tick()
-        tols = [max(task.tol, resolution(data.design.eps)) for task in tasks]
-        good = vouch(data, data, tasks, fits, tols)
+        least = resolution(float(np.finfo(np.float32 if data.single else float).eps))
+        tols = [max(task.tol, least) for task in tasks]
+        good = vouch(work, data, tasks, fits, tols)
         return [
             good.get(i) or climb(data, *each)
             for i, each in enumerate(zip(tasks, fits, tols, strict=True))
@@ -152,19 +153,7 @@ def _in_row_space(
     space = None if factor is None else row_space(data, factor)
     if space is None:
         return None
-    reduced = [
-        task._replace(terms=task.terms._replace(l2=np.max(task.terms.l2)), start=None)
-        for task in tasks
-    ]
+    reduced = [space.task(task) for task in tasks]
     return space.expand(_fit_by_route(space.reduce(data), reduced, tick, per_tick))
 
 
-def shared_pattern(all_terms: list[Terms]) -> Array | None:
-    """The positive per-feature factor of which each L2 penalty is a multiple, if any."""
-    if not all(terms.smooth for terms in all_terms):
-        return None
-    patterns = [
-        t.l2 / np.max(t.l2) if np.any(t.l2) else np.float64(1) for t in all_terms
-    ]
-    same = all(np.allclose(pattern, patterns[0], 1e-14, 0) for pattern in patterns[1:])
-    return patterns[0] if same and np.all(patterns[0] > 0) else None

@@ -70,7 +70,9 @@ def fit_with_scale(
         settled = abs(miss) <= max(1e-2 * tol, resolution(eps)) or high <= low * (
             1 + tol**2
         )
-        if steps >= max_iter or (not rough and (settled or cornered or not result.converged)):
+        if steps >= max_iter or (
+            not rough and (settled or cornered or not result.converged)
+        ):
             break
         move = miss
         if not rough:

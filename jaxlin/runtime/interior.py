@@ -23,7 +23,7 @@ from jaxlin.solvers.problem import Local, Problem
 
 _STEPS = 40, 200  # for a start, and to the end
 _GAP = 1e-8  # relative to the objective, at which the kinks are handed over
-_END = 1e-12  # the same, where nothing takes over
+_END = 1e-11  # the same, where nothing takes over
 _WIDTH = 1e-4  # of the kinks' rounding at the handover, on the same scale
 
 
@@ -108,22 +108,29 @@ def to_the_end(
     """
     design, everywhere = problem.design, np.ones(problem.design.size, bool)
     path = CentralPath(
-        problem, lambda *system: accurate_inverse(design, *system, everywhere), model, sigma
+        problem,
+        lambda *system: accurate_inverse(design, *system, everywhere),
+        model,
+        sigma,
     )
     point = path.start(theta, scale[1])[0]
     point = _follow(path, point, _END, _STEPS[1], scale)
-    rest = path.row_slopes(point), None if sigma is None else point.sigma[0]
-    if len(path.index):
-        yield problem.penalty.feasible(_on_kinks(path, point)), *rest
-    yield problem.penalty.feasible(point.theta), *rest
+    # A step to the end of the path leaves little of what vanishes there.
+    step = path.newton(point)(0.0)[0]
+    at_limit = point.room + step.room <= 0.3 * point.room
+    on_kink = (point.excess + step.excess).sum(axis=0) <= 0.3 * point.excess.sum(axis=0)
+    exact = point._replace(room=point.room * ~at_limit)
+    sigma = None if sigma is None else point.sigma[0]
+    theta = _on_kinks(path, point, on_kink[path.count :])
+    yield problem.penalty.feasible(theta), path.row_slopes(exact), sigma
+    yield problem.penalty.feasible(point.theta), path.row_slopes(point), sigma
 
 
-def _on_kinks(path: CentralPath, point: Point) -> Array:
+def _on_kinks(path: CentralPath, point: Point, closing: Array) -> Array:
     """Put on their kinks the unknowns that only approach them, and let the rest make up."""
-    # A step to the end of the path leaves little of their errors, and others as they are.
-    error, step = point.error[path.count :], path.newton(point)(0.0)[0]
-    closing = abs(error + step.error[path.count :]) <= 0.3 * abs(error)
     theta, free = point.theta.copy(), np.ones(len(point.theta), bool)
+    if not closing.any():
+        return theta
     theta[path.index[closing]], free[path.index[closing]] = path.target[closing], False
     design, (_, curvature, ridge) = path.design, path.hessian(point)
     lost = design.tdot(curvature.times(to_host(design.dot(point.theta - theta))))

@@ -9,7 +9,7 @@ from jaxlin import solvers
 from jaxlin.backend import Array
 from jaxlin.design import Design
 from jaxlin.losses import PiecewiseLinear
-from jaxlin.runtime import few_columns, least_norm
+from jaxlin.runtime import few_columns
 from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
@@ -81,13 +81,11 @@ def _fit(
         name = "newton"
     else:
         result, name = solve_by_name(task, problem, theta, _solve)
-    close = not result.optimality > solvers.Solver.tol or result.optimality == np.inf
-    if close and task.wants_least_norm and _may_be_singular(problem, result):
-        result = result._replace(theta=least_norm.shortest(data, result.theta))
+    dependent = task.wants_least_norm and _may_be_singular(problem, result)
     if result.converged:
         latest[task.target] = result.theta
     result = result._replace(theta=problem.canonical(result.theta, data.shift))
-    return Fit.of(design, data.shift, result, name)._replace(sigma=sigma)
+    return Fit.of(design, data.shift, result, name)._replace(sigma=sigma, dependent=dependent)
 
 
 def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -> Array:
@@ -128,10 +126,10 @@ def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
 
 
 def _may_be_singular(problem: Problem, result: Result) -> bool:
-    if not np.isfinite(result.theta).all():
-        return False
     if not isinstance(result.work, Memory) or not result.work.matrix.size:
         return True
-    first = problem.design.width if problem.design.outputs else 0  # one class is redundant
+    first = (
+        problem.design.width if problem.design.outputs else 0
+    )  # one class is redundant
     matrix = result.work.matrix[first:, first:]
     return checked_cholesky(matrix, 0.0).condition > problem.design.eps**-0.35

@@ -61,7 +61,15 @@ def fit_mixed(data: Data, tasks: list[Task]) -> list[Fit] | None:
     x, steps, condition = found
     condition = 2 * condition**0.5 if p <= n else np.inf
     return [
-        Fit(coef, level - coef @ (data.shift + mean), False, np.inf, steps, "cholesky", condition=condition)
+        Fit(
+            coef,
+            level - coef @ (data.shift + mean),
+            False,
+            np.inf,
+            steps,
+            "cholesky",
+            condition=condition,
+        )
         for coef, level in zip(system.coefficients(x), data.level[targets], strict=True)
     ]
 

@@ -22,7 +22,9 @@ _PIECE = 2**21  # entries in the predictions, or the gradients, of several fits
 
 
 class _Batch:
-    def __init__(self, data: Data, tasks: list[Task], fits: list[Fit], tol: Array) -> None:
+    def __init__(
+        self, data: Data, tasks: list[Task], fits: list[Fit], tol: Array
+    ) -> None:
         self.data, self.tasks, self.tol = data, tasks, tol
         self.targets = np.array([task.target for task in tasks])
         coef = np.array([fit.coef for fit in fits])
@@ -36,9 +38,13 @@ class _Batch:
     def penalty(self, index: Array = slice(None)) -> Regulariser:
         if all(task.terms is self.tasks[0].terms for task in self.tasks):
             return self.tasks[0].regulariser(self.data).at(index)
-        return Regulariser.stack([t.regulariser(self.data).at(index) for t in self.tasks])
+        return Regulariser.stack(
+            [t.regulariser(self.data).at(index) for t in self.tasks]
+        )
 
-    def verdicts(self, objective: Array, gap: Array, squares: Array) -> tuple[Array, Array]:
+    def verdicts(
+        self, objective: Array, gap: Array, squares: Array
+    ) -> tuple[Array, Array]:
         data, shift = self.data, self.data.design.offset_of_unknowns()
         error = prediction_error(self.theta, squares, shift) * (data.design.eps / EPS)
         rounding, scale, harmless = 0.5 * error**2, objective, 0.0
@@ -52,7 +58,11 @@ class _Batch:
 
     def from_sums(self) -> tuple[Array, Array]:
         gram, cross, square, _ = self.data.moments
-        cross, square, squares = cross[self.targets], square[self.targets], gram.diagonal()
+        cross, square, squares = (
+            cross[self.targets],
+            square[self.targets],
+            gram.diagonal(),
+        )
         penalty, theta = self.penalty(), self.about_level
         gradient = theta @ gram - cross
         # The sums' own rounding counts against the fit.
@@ -60,7 +70,9 @@ class _Batch:
         noise = 4 * self.data.design.eps * size
         loss = 0.5 * (square + np.vecdot(theta, gradient - cross)) - noise * size
         objective = np.maximum(loss, 0) + penalty(self.theta)[:, 0]
-        outward = penalty.violation(self.theta, gradient) if penalty.l1 is not None else 0
+        outward = (
+            penalty.violation(self.theta, gradient) if penalty.l1 is not None else 0
+        )
         outward = np.where(outward == 0, gradient + penalty.l2 * self.theta, outward)
         gradient += np.copysign(noise[:, None] * np.sqrt(squares), outward)
 
@@ -81,8 +93,14 @@ class _Batch:
         used = theta.any(axis=0)
         used[design.matrix.shape[1] :] = used[0] = True
         part, own = design, self.about_level
-        if 20 * np.count_nonzero(used) < design.size * min(len(theta), 8) and not data.on_device:
-            part, own = design.columns(np.flatnonzero(used[: len(data.shift)])), own[:, used]
+        if (
+            20 * np.count_nonzero(used) < design.size * min(len(theta), 8)
+            and not data.on_device
+        ):
+            part, own = (
+                design.columns(np.flatnonzero(used[: len(data.shift)])),
+                own[:, used],
+            )
         z = part.dot(own[0])[None] if len(own) == 1 else part.dot(own)
         miss = z - (data.response[self.targets] - data.level[self.targets, None])
         mean = fetch(miss @ data.shares) * (data.intercept and data.centre)
@@ -100,7 +118,9 @@ class _Batch:
         granted = np.maximum(self.least, GRANTED) * squares[index]
         loss = 0.5 * (fetch(inner(pull, miss))[:, 0] + mean**2)
         objective = loss + penalty(theta[:, index])[:, 0]
-        gap = penalty_gap(penalty, theta[:, index], gradient[:, index], granted, objective)
+        gap = penalty_gap(
+            penalty, theta[:, index], gradient[:, index], granted, objective
+        )
         return self.verdicts(objective, gap + 0.5 * mean**2, squares)
 
 
@@ -110,18 +130,28 @@ def vouch(
     """The fits that are optimal, by their places. `work` has the solvers' precision."""
     good: dict[int, Fit] = {}
 
-    def attempt(data: Data, bound: Callable[[_Batch], tuple[Array, Array]], length: int) -> None:
+    def attempt(
+        data: Data, bound: Callable[[_Batch], tuple[Array, Array]], length: int
+    ) -> None:
         kinds: dict[tuple[bool, ...], list[int]] = {}
         for i, task in enumerate(tasks):
-            if i not in good and type(task.loss) is Squared:
+            if i not in good and type(task.loss) is Squared and not fits[i].dependent:
                 kinds.setdefault(tuple(t is None for t in task.terms), []).append(i)
         most = max(1, _PIECE // length)
-        for places in (p[i : i + most] for p in kinds.values() for i in range(0, len(p), most)):
+        for places in (
+            p[i : i + most] for p in kinds.values() for i in range(0, len(p), most)
+        ):
             tol = np.array([tols[i] for i in places])
-            batch = _Batch(data, [tasks[i] for i in places], [fits[i] for i in places], tol)
-            for i, optimality, gap in zip(places, *(a.tolist() for a in bound(batch)), strict=True):
+            batch = _Batch(
+                data, [tasks[i] for i in places], [fits[i] for i in places], tol
+            )
+            for i, optimality, gap in zip(
+                places, *(a.tolist() for a in bound(batch)), strict=True
+            ):
                 if optimality <= tols[i]:
-                    good[i] = fits[i]._replace(converged=True, optimality=optimality, gap=gap)
+                    good[i] = fits[i]._replace(
+                        converged=True, optimality=optimality, gap=gap
+                    )
 
     if "gram" in work.known and "moments" in vars(work):
         attempt(work, _Batch.from_sums, work.design.size)

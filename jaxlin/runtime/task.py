@@ -50,6 +50,7 @@ class Fit(NamedTuple):
     slopes: Array = None  # of the rows' kinks
     sigma: float | None = None  # Huber's scale
     condition: float = np.inf  # of the scaled design, if it has been estimated
+    dependent: bool = False  # a shorter fit may predict the same
     #: What the judge adds.
     gap: float = np.inf
     escape: Array = None  # each column's part in a direction that has no end

@@ -14,9 +14,13 @@ from jaxlin.design import Sparse
 from jaxlin.runtime.blocks import host_matrix
 from jaxlin.runtime.data import Data, dense_rows
 from jaxlin.runtime.factor import checked_cholesky
-from jaxlin.runtime.task import Fit
+from jaxlin.runtime.task import Fit, Task
+from jaxlin.solvers.regulariser import Terms
 from jaxlin.runtime.tiled_gram import tiled_gram
 from jaxlin.solvers.pseudoinverse import row_basis
+
+
+_LOADED = 2**22  # entries in a dense piece that takes little room
 
 
 class RowSpace(NamedTuple):
@@ -30,6 +34,10 @@ class RowSpace(NamedTuple):
     def reduce(self, data: Data) -> Data:
         return data.replace(matrix=host_matrix(self.rows, data.matrix.dtype), memo={})
 
+    def task(self, task: Task) -> Task:
+        terms = task.terms._replace(l2=np.max(task.terms.l2))
+        return task._replace(terms=terms, start=None)
+
     def expand(self, fits: list[Fit]) -> list[Fit]:
         shape = np.shape(fits[0].coef)[:-1]
         reduced = np.array([fit.coef for fit in fits]).reshape(-1, self.rows.shape[1])
@@ -38,9 +46,20 @@ class RowSpace(NamedTuple):
             coefs.shape[:-1]
         ) - coefs @ self.shift
         return [
-            fit._replace(coef=coef, intercept=fit.intercept + level)
+            fit._replace(coef=coef, intercept=fit.intercept + level, condition=np.inf)
             for fit, coef, level in zip(fits, coefs, levels, strict=True)
         ]
+
+
+def shared_pattern(all_terms: list[Terms]) -> Array | None:
+    """The positive per-feature factor of which each L2 penalty is a multiple, if any."""
+    if not all(terms.smooth for terms in all_terms):
+        return None
+    patterns = [
+        t.l2 / np.max(t.l2) if np.any(t.l2) else np.float64(1) for t in all_terms
+    ]
+    same = all(np.allclose(pattern, patterns[0], 1e-14, 0) for pattern in patterns[1:])
+    return patterns[0] if same and np.all(patterns[0] > 0) else None
 
 
 def row_space(data: Data, factor: Array) -> RowSpace | None:
@@ -70,7 +89,8 @@ def _row_space(data: Data, scale: Array) -> RowSpace | None:
 
         constant = linalg.solve_triangular(rows, np.full(n, level), lower=True)
         return RowSpace(rows, lift, data.shift, constant)
-    if isinstance(matrix, Sparse) or data.streamed:  # neither may be loaded whole
+    large = n * matrix.shape[1] > _LOADED
+    if large and (isinstance(matrix, Sparse) or data.streamed):  # not to be loaded whole
         return None
     scaled = (dense_rows(data.matrix, slice(None)) - data.shift) * scale
     rows, basis = row_basis(scaled, data.design.eps)

@@ -105,11 +105,18 @@ def steps_worth_a_factor(design: Design, curvature: Curvature) -> int:
 class Stages:
     """Preconditioners: the diagonal until a factor would have paid, and then a factor."""
 
-    def __init__(self, design: Design, curvature: Curvature, ridge: Array, free: Array) -> None:
+    def __init__(
+        self, design: Design, curvature: Curvature, ridge: Array, free: Array
+    ) -> None:
         self.system = design, curvature, ridge, free
         self.factored: LinearMap | None = None
 
-    def run(self, run: Callable[[LinearMap, int, T], T], unfinished: Callable[[T], Array], state: T) -> T:
+    def run(
+        self,
+        run: Callable[[LinearMap, int, T], T],
+        unfinished: Callable[[T], Array],
+        state: T,
+    ) -> T:
         """`run(preconditioner, most steps, state)` with each, while it is `unfinished`."""
         design, curvature, ridge, _ = self.system
         xp, steps = namespace(ridge), steps_worth_a_factor(design, curvature)
@@ -129,7 +136,10 @@ def accurate_inverse(
 ) -> LinearMap:
     """Solves with the Hessian plus `ridge` on the `free` unknowns, to rounding level."""
     xp, (design, curvature) = namespace(ridge), curvature.active(design)
-    hessian, system = Operator(design, curvature, None), (design, curvature, ridge, free)
+    hessian, system = (
+        Operator(design, curvature, None),
+        (design, curvature, ridge, free),
+    )
     stages = Stages(*system)
 
     def product(v: Array) -> Array:

@@ -32,9 +32,9 @@ class Curvature(Frozen):
         return cls(namespace(curvature).maximum(curvature, 0) * weight)
 
     @classmethod
-    def even(cls, live: Array, n_rows: int) -> "Curvature":
-        """The same for each `live` prediction, and none for the others."""
-        return cls(live / n_rows)
+    def like(cls, share: Array) -> "Curvature":
+        """One in which each prediction has this share, whatever the loss."""
+        return cls(share)
 
     def times(self, move: Array) -> Array:
         return _times(self.weight, move)
@@ -42,6 +42,10 @@ class Curvature(Frozen):
     def without(self, dropped: Array) -> Self:
         """A smaller curvature, which the `dropped` predictions take no part in."""
         return self.replace(weight=self.weight * ~dropped)
+
+    def precise(self) -> "Curvature":
+        """The same, with products that lose no digits along nearly flat directions."""
+        return self
 
     def of_levels(self) -> Array:
         """The Hessian in the intercepts."""
@@ -78,9 +82,12 @@ class Softmax(Curvature):
         return cls(weight, curvature)
 
     @classmethod
-    def even(cls, live: Array, n_rows: int) -> "Softmax":
-        ones = 1 + 0.0 * live
-        return cls(ones[0] / n_rows, ones / len(live)).without(~live)
+    def like(cls, share: Array) -> "Softmax":
+        total = share.sum(axis=0)
+        return _PreciseSoftmax(total, share / (total + (total == 0)))
+
+    def precise(self) -> "Softmax":
+        return _PreciseSoftmax(self.weight, self.probability)
 
     def times(self, move: Array) -> Array:
         return _softmax_times(self.weight, self.probability, move)
@@ -118,6 +125,12 @@ class Softmax(Curvature):
 
     def active(self, design: Design) -> tuple[Design, Self]:
         return design, self
+
+
+class _PreciseSoftmax(Softmax):
+    def times(self, move: Array) -> Array:
+        # Taking the mean off twice leaves nothing of a move that all classes share.
+        return super().times(move - (self.probability * move).sum(axis=0))
 
 
 def curvature_type(loss: Loss) -> type[Curvature]:

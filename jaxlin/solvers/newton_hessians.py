@@ -85,7 +85,12 @@ class Hessians:
 
         def sampled() -> tuple[Array, Array]:
             matrix = self._gram(problem, curvature, damping, self.sample).astype(dtype)
-            return matrix, ((matrix.diagonal() == 0) & (gradient != 0)).any()
+            # A sample that misses a rare column promises more than the whole loss.
+            step = Explicit(matrix, self.design.eps).inverse(problem.penalty.l2)(
+                gradient
+            )
+            unseen = ((matrix.diagonal() == 0) & (gradient != 0)).any()
+            return matrix, unseen | (gradient @ step > 1e3 * memory.trial.local.value)
 
         def fresh() -> tuple[Array, Array]:
             matrix, wanting = branch(

@@ -143,12 +143,15 @@ class Problem(Frozen):
         """Where a fit starts: no coefficients, and a good constant prediction."""
         design, l2 = self.design, self.penalty.l2
         xp = namespace(l2)
-        theta = xp.zeros(l2.shape, l2.dtype)
-        if design.intercept and not design.outputs:
-            level = fetch(_level(self.y, self.weight, self.offset, self.loss))
-            last = xp.arange(design.size) == design.size - 1
-            theta = theta + last * level.astype(l2.dtype)
-        return self.penalty.feasible(theta)
+        theta, offset = self.penalty.feasible(xp.zeros(l2.shape, l2.dtype)), self.offset
+        if not design.intercept or design.outputs:
+            return theta
+        bounded = self.penalty.lower is not None or self.penalty.upper is not None
+        if bounded and theta.ndim == 1 and (xp is not np or theta.any()):
+            offset = self.predict(theta)  # the bounds may exclude zero
+        level = fetch(_level(self.y, self.weight, offset, self.loss))
+        last = xp.arange(design.size) == design.size - 1
+        return theta + last * level.astype(l2.dtype)
 
 
 @kernel

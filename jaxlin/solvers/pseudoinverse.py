@@ -73,14 +73,21 @@ def _shortened(
 
     def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
         damping = state[1]
-        q, r = xp.linalg.qr(xp.concatenate([rows, damping * xp.eye(count, dtype=A.dtype)]))
+        q, r = xp.linalg.qr(
+            xp.concatenate([rows, damping * xp.eye(count, dtype=A.dtype)])
+        )
         idle = xp.diag(r) == 0
         along = xp.linalg.solve(r + xp.diag(idle), (q[: len(rows)] * ~idle).T @ sides)
         move = null @ along
         felt = xp.linalg.norm(A @ move, axis=0) - 16 * eps * reach(root)
         safe = (reach(move) <= reach(root) + eps**-0.5) & (felt <= eps**0.38)
         stronger = xp.maximum(100 * damping, 1e-3 / size.max())
-        return xp.where(safe.all(), root - move, root), stronger, safe.all(), state[3] + 1
+        return (
+            xp.where(safe.all(), root - move, root),
+            stronger,
+            safe.all(),
+            state[3] + 1,
+        )
 
     first = root, 0 * size[0], size[0] < 0, 0
     return loop(xp, lambda state: ~state[2] & (state[3] < 20), attempt, first)[0]
