@@ -27,7 +27,7 @@ def _arguments():
         help="0:2000, 3,17,40, or one to replay",
     )
     add("--jobs", type=int, default=1, help="processes")
-    add("--limit", type=float, default=30, help="seconds for a fit, and for judging it")
+    add("--limit", type=float, default=30, help="seconds for a fit")
     add("--only", default="", help="keep the cases whose description has this text")
     add("--size", choices=SIZES, nargs="+", default=list(SIZES))
     add("--json", type=Path, help="write every outcome to this file")

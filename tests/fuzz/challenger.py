@@ -24,6 +24,7 @@ _WORK = 2.5e11  # steps × unknowns³
 _ENTERING = 150
 
 
+@np.errstate(all="ignore")
 def challenge(goal, answer):
     """The best point found, starting from `answer`."""
     best = goal.feasible(answer)

@@ -33,6 +33,13 @@ def _is_moderate(goal, theta):
     return (z.max(axis=1) < _MODERATE * rows).all()
 
 
+def _rounding_share(goal, theta):
+    """What cancelling coefficients cost. No fit can avoid the rounding of y itself."""
+    if goal.blur(theta).max() <= 1e3 * EPS * abs(goal.y).max():
+        return 0.0
+    return goal.rounding_cost(theta) / goal.size(theta)
+
+
 def _needless_norm(goal, theta):
     """The share of the coefficients that moves no prediction, where that is clear-cut."""
     p = len(theta) - goal.intercept
@@ -97,7 +104,9 @@ def _invalid(case, model, pairs, eps):
             return Verdict("miss", "coefficients are not finite")
         if (goal.feasible(theta) != theta).any():
             return Verdict("miss", "coefficients are out of bounds")
-        gap = goal.gap(theta, goal.origin(), eps=eps)
+        gap = goal.gap(theta, goal.origin())
+        if eps > EPS:  # rounding even the optimum can cost that much
+            gap -= 4 * goal.rounding_cost(theta, eps) / goal.size(goal.origin())
         if gap > TOLERANCE:
             return Verdict("miss", "worse than all zeros", gap)
     if _predictions_disagree(case, model):
@@ -105,6 +114,7 @@ def _invalid(case, model, pairs, eps):
     return None
 
 
+@np.errstate(all="ignore")
 def judge(case, model, warned, separate=None):
     """The verdict on `model`. `separate` is the same fit made outside its sweep."""
     goals = reading.goals(
@@ -132,7 +142,8 @@ def judge(case, model, warned, separate=None):
     rivals = [[]] * len(goals)
     if separate is not None:
         rivals = [[theta] for theta in reading.answers(separate, goals)]
-    scale = getattr(model, "scale_", None)
+    # σ was fitted to the coefficients before any rounding to float32.
+    scale = getattr(model, "scale_", None) if eps == EPS else None
     gap = max(
         gap_to_best(goal, theta, scale, eps, others)
         for (goal, theta), others in zip(pairs, rivals, strict=True)
@@ -142,9 +153,7 @@ def judge(case, model, warned, separate=None):
     if gap > TOLERANCE:
         return Verdict("miss", "beaten", gap)
     if eps == EPS:
-        cost = max(
-            goal.rounding_cost(theta) / goal.size(theta) for goal, theta in pairs
-        )
+        cost = max(_rounding_share(*pair) for pair in pairs)
         if 1e3 * TOLERANCE < cost < np.inf:
             return Verdict("miss", "predictions are lost in rounding", cost)
         needless = max(_needless_norm(*pair) for pair in pairs)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 PLACEHOLDERS = 999_999_999, 999_999_999, 99_999, -9_999, 999_999_999_999
-SIZES = {"small": 0.91, "medium": 0.05, "tall": 0.025, "large": 0.015}
+SIZES = {"small": 0.89, "medium": 0.05, "tall": 0.03, "large": 0.03}
 SPARSE_KINDS = "factors", "text", "sparse times"
 
 

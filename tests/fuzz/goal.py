@@ -1,6 +1,6 @@
 """One objective on one set of data, and by how much one point beats another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -76,7 +76,10 @@ class Goal:
         if self.loss not in OF_LABEL + OF_RESIDUAL:
             typical = np.median(self.y[self.y > 0])
             z += np.log(2 * typical) if self.loss == "tweedie" else 2 * typical
-        return row_losses(self, z)
+        # The size of y sets the floor, even if all of it lies within epsilon of zero.
+        return row_losses(
+            replace(self, setting=0) if "epsilon" in self.loss else self, z
+        )
 
     @cached_property
     def _null_decile(self):
@@ -104,8 +107,12 @@ class Goal:
 
         `scale` is the answer's own σ, for Huber's loss.
         """
-        rows = row_losses(self, self.predict(answer), scale)
-        rows = rows - self.blurred_losses(rival)
+        theirs = self.blurred_losses(rival)
+        terms = abs(theirs)  # what extended precision itself rounds
+        if self.loss == "tweedie":
+            terms = terms + 30 * self.y ** (2 - self.setting)
+        rows = row_losses(self, self.predict(answer), scale) - theirs
+        rows = rows - 4 * np.finfo(np.longdouble).eps * terms
         penalties = self.penalties(answer) - self.penalties(rival)
         gain = float(self.share @ rows + penalties.sum())
         return -np.inf if np.isnan(gain) else gain

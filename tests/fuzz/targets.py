@@ -6,7 +6,10 @@ from tests.fuzz.basis import dense
 from tests.fuzz.features import PLACEHOLDERS, pick
 
 _TWISTS = {
-    "real": {"noisy": 6, "heavy tails": 1, "exact": 1, "mostly exact": 0.5, "ties": 1, "placeholder": 1},
+    "real": {
+        "noisy": 6, "heavy tails": 1, "exact": 1, "mostly exact": 0.5, "ties": 1,
+        "placeholder": 1,
+    },
     "labels": {"noisy": 6, "separable": 1, "pure group": 1.5, "rare class": 1},
     "counts": {"noisy": 6, "empty group": 2, "exact": 0.5, "placeholder": 0.5},
     "amounts": {"noisy": 6, "heavy tails": 1, "exact": 0.5, "placeholder": 0.5},

@@ -76,7 +76,7 @@ def _raised_by_jaxlin(error):
 def run(seed, limit=30.0, only=""):
     """The seed's outcome, or None if its description lacks the words in `only`.
 
-    The fit and the judging have `limit` seconds each.
+    The fit has `limit` seconds, and the judging four times as many.
     """
     case = draw(seed)
     outcome, models = Outcome(seed, str(case)), None
@@ -87,13 +87,17 @@ def run(seed, limit=30.0, only=""):
         with _time_limit(limit):
             models, warned = _fit(case)
         outcome.fit_seconds = time.perf_counter() - start
-        with _time_limit(limit), np.errstate(all="ignore"), warnings.catch_warnings():
+        with (
+            _time_limit(4 * limit),
+            np.errstate(all="ignore"),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")
             for verdict in _verdicts(case, models, warned):
                 outcome.verdicts.append(verdict)
     except _OutOfTime:
         status = "unjudged" if models else "time-out"
-        outcome.verdicts.append(Verdict(status, f"over {limit:g} s"))
+        outcome.verdicts.append(Verdict(status, "out of time"))
     except Exception as error:
         status = "miss" if _raised_by_jaxlin(error) or not models else "unjudged"
         outcome.verdicts.append(Verdict(status, f"raised {error!r:.120}"))

@@ -1,0 +1,18 @@
+"""A quick slice of the fuzzer. `python -m tests.fuzz --seeds SEED` replays a failure."""
+
+import pytest
+
+from tests.fuzz import report
+from tests.fuzz.cases import size_of
+from tests.fuzz.trial import run
+
+SLICES = [("small", range(first, first + 200)) for first in range(0, 800, 200)]
+SLICES += [("medium", range(150)), ("tall", range(150))]
+
+
+@pytest.mark.parametrize(("size", "seeds"), SLICES, ids=str)
+def test_no_answer_is_beaten(size, seeds):
+    outcomes = [run(seed, limit=60) for seed in seeds if size_of(seed) == size]
+    faults = "miss", "time-out", "unjudged"
+    found = [line for outcome in outcomes for line in report.lines(outcome, faults)]
+    assert not found, "\n".join(found)
