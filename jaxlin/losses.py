@@ -88,6 +88,10 @@ class Loss(Frozen):
         """
         return None
 
+    def edge(self, y: Array) -> Array:
+        """Which rows have a convex loss that falls right up to the edge of its domain."""
+        return y != y
+
     def tails(self, y: Array) -> Array:
         """Which predictions can lower their loss for ever."""
         ones = 1 + 0 * y
@@ -326,6 +330,9 @@ class Tweedie(_LogLink):
         return (
             super().level(y, weight, None) - lowest[..., None]
         )  # every mean is positive
+
+    def edge(self, y: Array) -> Array:
+        return (y == 0) & (self.power == 1) & (self.link == "identity")
 
     def wrong_way(self, move: Array, y: Array) -> Array:
         return super().wrong_way(move, y) if self.link == "log" else abs(move)

@@ -15,7 +15,7 @@ from jaxlin.design import Design
 from jaxlin.judge.duals import Dual
 from jaxlin.judge.gap import GRANTED, GRANTED_BY_MEAN, Yardstick, penalty_gap
 from jaxlin.solvers.accurate import Stages, on_columns
-from jaxlin.solvers.curvature import Curvature, advance, total
+from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.linalg import LinearMap, cho_solve, cholesky, ratio
 from jaxlin.solvers.regulariser import Regulariser
 
@@ -96,7 +96,8 @@ def _newton(
             size = -inner(residual, newton)
             gap = dual.gap(s.move) + claim.gap(s.gradient, granted)
             # With the free unknowns balanced, what is left is due to the others.
-            unsolved = (residual**2 / (ridge + 1e-200)).sum() > 0.01 * claim.goal
+            left = free * (s.gradient + fixed + ridge * s.step)
+            unsolved = (left**2 / (ridge + 1e-200)).sum() > 0.01 * claim.goal
             going = ~(gap <= claim.goal) & unsolved & (size > 0)
             going = going & (dual.is_hint | (s.gain <= 2 * claim.goal))
             direction = newton + ratio(size, s.size) * s.direction
@@ -105,13 +106,14 @@ def _newton(
         def step(s: _Search) -> _Search:
             move = design.dot(s.direction)
             move = move + level(fetch(curvature.times(move).sum(axis=-1)))
-            pull = curvature.times(move)
-            bend = total(move, pull) + inner(ridge * s.direction, s.direction)
+            bend = curvature.along(move) + inner(ridge * s.direction, s.direction)
             length = ratio(s.size, bend)
+            # What rounding leaves in the intercepts' gradient goes with the next step.
+            move = length * move + level(design.unflatten(s.gradient)[..., -1])
             moved = s._replace(
                 step=s.step + length * s.direction,
-                move=advance(s.move, length, move),
-                gradient=s.gradient + length * design.tdot(pull),
+                move=s.move + move,
+                gradient=s.gradient + design.tdot(curvature.times(move)),
                 gain=s.gain + 0.5 * length * s.size,
                 count=s.count + 1,
             )
@@ -199,9 +201,13 @@ def by_newton(design: Design, dual: Dual, claim: Claim) -> Bound:
         stopped = inside & ((reach < low) | (reach > high))
         gap = pick(spoilt | (gap != gap), np.inf, gap)
         hopeful = dual.is_hint | (end.gain <= 2 * claim.goal)
-        going = (gap > claim.goal) & (hopeful & (spoilt | entering.any()) | stopped.any())
+        going = (gap > claim.goal) & (
+            hopeful & (spoilt | entering.any()) | stopped.any()
+        )
         bound = Bound(gap, end.gain, gradient, dual.without(overdrawn & hopeful))
-        return _Round(bound, (last.free | entering & hopeful) & ~stopped, going, last.count + 1)
+        return _Round(
+            bound, (last.free | entering & hopeful) & ~stopped, going, last.count + 1
+        )
 
     low, high = penalty.face(theta)
     inside = (low < theta) & (theta < high)

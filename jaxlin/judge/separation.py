@@ -75,7 +75,9 @@ def escape(
         soft = curvature(~last.spent + 1e-7 * short + 1e-11 * last.spent)
         side = 1.0 if design.outputs else xp.sign(loss.wrong_way(1 + 0 * y, y))
         pull = design.tdot(soft.times(short * side * (uphill + 2)))
-        return last.direction - accurate_inverse(design, soft, 0 * theta, last.free)(pull)
+        return last.direction - accurate_inverse(design, soft, 0 * theta, last.free)(
+            pull
+        )
 
     def again(last: _Round) -> _Round:
         direction = _unseen(design, curvature(~last.spent), last.direction, last.free)
@@ -89,13 +91,19 @@ def escape(
         going = far & (fetch((wrong & last.spent).any()) | blocked.any())
         # Rows that nudges cannot turn are not among those that escape.
         pins = (last.count % (_NUDGES + 1) == _NUDGES) & ~blocked.any()
-        now = _Round(last.spent & ~(wrong & pins), free, direction, found, going, last.count + 1)
+        now = _Round(
+            last.spent & ~(wrong & pins), free, direction, found, going, last.count + 1
+        )
         turns = going & ~pins & ~blocked.any()
-        return now._replace(direction=branch(xp, turns, lambda: nudged(now, uphill), lambda: direction))
+        return now._replace(
+            direction=branch(xp, turns, lambda: nudged(now, uphill), lambda: direction)
+        )
 
     def search() -> Array:
         small = abs(slope) <= _SPENT * typical
-        spent = small & (abs(slope) <= 1e-2 * typical * weight) & loss.tails(y) & counted
+        spent = (
+            small & (abs(slope) <= 1e-2 * typical * weight) & loss.tails(y) & counted
+        )
         going = fetch(spent.any())
         if sample is not None and going:  # mostly a few rows pin every direction
             some = curvature_type(loss).like(1.0 * ~spent[..., sample])

@@ -39,6 +39,7 @@ class Verdict(NamedTuple):
     gap: Array
     escape: Array  # not zero on the unknowns that can grow for ever
     blurred: Array  # the coefficients are so large that rounding decides
+    coarse: Array  # in float32 they would spoil the predictions
     gradient: Array  # of the loss, after a Newton step
     curvature: Curvature  # as much of it as that step could count on
 
@@ -54,6 +55,11 @@ def prediction_error(theta: Array, squares: Array, shift: Array) -> Array:
     return (
         0.25 * EPS * namespace(theta).sqrt((theta * theta) @ (squares + 2 * shift**2))
     )
+
+
+def is_coarse(rounding: Array, size: Array, kinked: bool = False) -> Array:
+    """Whether float32's rounding would add a thousandth of `size` to the objective."""
+    return rounding * 2.0 ** (29 if kinked else 58) > 1e-3 * size
 
 
 def _samples(problem: Problem, curvature: Curvature) -> Iterator[Array]:
@@ -98,14 +104,18 @@ def judge(
     if slopes is None and not isinstance(loss, PiecewiseLinear):
         trial = problem.probe(problem.offset, theta)[1]
         z, (value, slope, curvature) = trial.z, trial.local
-        dual, gradient = Smooth(weight, slope, curvature.precise(), z, y, loss), trial.gradient
+        dual, gradient = (
+            Smooth(weight, slope, curvature.precise(), z, y, loss),
+            trial.gradient,
+        )
         kind: type[Dual] = Smooth
     else:
         z, gradient, kind = problem.predict(theta), None, Piecewise
         loss = loss if sigma is None else loss.replace(delta=loss.delta * sigma)
         value = problem.replace(loss=loss).evaluate(z).value
         value = value if sigma is None else value / sigma + sigma / 2
-    floors = FLOORS[sigma is not None or isinstance(loss, PiecewiseLinear)]
+    kinked = isinstance(loss, PiecewiseLinear)
+    floors = FLOORS[kinked or sigma is not None]
     cost = penalty(theta)
     objective = value + cost
 
@@ -186,6 +196,7 @@ def judge(
         gap,
         away,
         blurred,
+        is_coarse(yardstick.rounding, null + scale, kinked),
         bound.gradient,
         bound.dual.curvature,
     )

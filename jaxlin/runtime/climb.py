@@ -51,7 +51,9 @@ class _Ladder:
             slopes = like_rows(self.problem.y, slopes)
         verdict = judge(self.problem, theta, self.tol, slopes, sigma)
         if np.isfinite(verdict.objective) and verdict.escape.any():  # which is a proof
-            self.escape = verdict.escape.reshape(-1, self.problem.design.width).max(axis=0)
+            self.escape = verdict.escape.reshape(-1, self.problem.design.width).max(
+                axis=0
+            )
         return Answer(theta, slopes, sigma, verdict)
 
     def passes(self, answer: Answer) -> bool:
@@ -126,12 +128,18 @@ class _Ladder:
         """The verdict on a fit, which is first made the shortest of its kind."""
         design, shift = self.problem.design, self.data.shift
         theta = design.unknowns(fit.coef, np.asarray(fit.intercept), shift)
-        return self.shortest(theta, fit.slopes, fit.sigma) if fit.dependent else self.judged(theta, fit.slopes, fit.sigma)
+        return (
+            self.shortest(theta, fit.slopes, fit.sigma)
+            if fit.dependent
+            else self.judged(theta, fit.slopes, fit.sigma)
+        )
 
     def shortest(self, theta: Array, *hints: Array) -> Answer:
         if not np.isfinite(theta).all():
             return self.judged(theta, *hints)
-        short = self.problem.canonical(least_norm.shortest(self.data, theta), self.data.shift)
+        short = self.problem.canonical(
+            least_norm.shortest(self.data, theta), self.data.shift
+        )
         answer = self.judged(short, *hints)
         if self.passes(answer):
             return answer
@@ -151,6 +159,19 @@ class _Ladder:
         fit = Fit(*small.model(answer.theta), False, np.inf, steps, "")
         (fit,) = space.expand([fit._replace(slopes=answer.slopes, sigma=answer.sigma)])
         return self.of(fit), steps
+
+    def from_inside(self, steps: int) -> tuple[Answer, int]:
+        """Near the edge of the loss's domain by a barrier, which a small target makes.
+
+        From here on the judge sees the last barrier, whose effect is far below `tol`.
+        """
+        given, theta = self.problem, self.problem.origin()
+        size = given.loss.edge(given.y) * (given.y @ given.weight)
+        for share in 10.0 ** -np.arange(1, 12):
+            self.problem = given.replace(y=given.y + share * size)
+            answer, steps = self.ascend(self.judged(theta), steps)
+            theta = answer.theta
+        return answer, steps
 
     def model(self, theta: Array) -> tuple[Array, Array]:
         theta = self.problem.canonical(theta, self.data.shift)
@@ -181,6 +202,8 @@ def climb(data: Data, task: Task, fit: Fit, tol: float) -> Fit:
     first = best = ladder.of(fit)
     if not ladder.passes(best):
         data.squares()  # names the cause, if the values are at fault
+        if task.loss.edge(ladder.problem.y).any():
+            best, steps = ladder.from_inside(steps)
         others = [ladder.origin()]
         if steps < (task.max_iter or np.inf) and (lifted := ladder.in_row_space(steps)):
             others, steps = [*others, lifted[0]], lifted[1]
@@ -204,5 +227,6 @@ def climb(data: Data, task: Task, fit: Fit, tol: float) -> Fit:
         gap=float(verdict.gap),
         escape=ladder.escape if escapes else None,
         blurred=bool(verdict.blurred),
+        coarse=bool(verdict.coarse),
         slopes=None,
     )

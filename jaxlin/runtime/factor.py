@@ -62,7 +62,10 @@ def accurate_root(data: Data) -> Array:
             piece = design if data.on_device else design.rows(span)
             image = piece.dot(probes)
             pull = image * data.shares[span]
-            own, across = own + fetch(pull @ image.T).astype(float), across + piece.tdot(pull)
+            own, across = (
+                own + fetch(pull @ image.T).astype(float),
+                across + piece.tdot(pull),
+            )
         edge = ((across / scale) @ vectors[:, count:] / np.sqrt(values[count:])).T
         size = np.sqrt(np.diagonal(own)) + 1e-150
         rest, turn = np.linalg.eigh((own - edge.T @ edge) / size / size[:, None])

@@ -155,5 +155,3 @@ def _in_row_space(
         return None
     reduced = [space.task(task) for task in tasks]
     return space.expand(_fit_by_route(space.reduce(data), reduced, tick, per_tick))
-
-

@@ -34,7 +34,7 @@ def _advance(path: CentralPath, point: Point) -> tuple[Point, float]:
     then = path.gap(point.moved(reach, trial))
     step, reach = towards(now * (then / now) ** 3, reach * trial.room * trial.excess)
     length = min(0.995 * reach, 1)
-    if length < 0.2:  # too near the edge for bold steps
+    if length < 0.05:  # too near the edge for bold steps
         step, reach = towards(0.8 * now)
         length = min(0.9 * reach, 1)
     return point.moved(length, step), length

@@ -85,7 +85,9 @@ def _fit(
     if result.converged:
         latest[task.target] = result.theta
     result = result._replace(theta=problem.canonical(result.theta, data.shift))
-    return Fit.of(design, data.shift, result, name)._replace(sigma=sigma, dependent=dependent)
+    return Fit.of(design, data.shift, result, name)._replace(
+        sigma=sigma, dependent=dependent
+    )
 
 
 def _start(data: Data, task: Task, problem: Problem, latest: dict[int, Array]) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxlin.backend import Array, fetch, inner
 from jaxlin.judge.gap import GRANTED, Yardstick, penalty_gap
 from jaxlin.judge.typical import null_model
-from jaxlin.judge.verdict import EPS, FLOORS, prediction_error, scale_of
+from jaxlin.judge.verdict import EPS, FLOORS, is_coarse, prediction_error, scale_of
 from jaxlin.losses import Squared
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
@@ -54,7 +54,11 @@ class _Batch:
             level, null, floors = level[place], null[place], FLOORS[0]
             scale = scale_of(objective, null, null, floors[0])
             harmless = floors[1] * null + 0.5 * (100 * EPS * level) ** 2
-        return Yardstick(objective, scale, rounding, harmless).optimality(gap), gap
+        optimality = Yardstick(objective, scale, rounding, harmless).optimality(gap)
+        if data.single:
+            coarse = is_coarse(rounding, data.variance[self.targets] + objective)
+            optimality[coarse] = np.inf  # for the judge to report
+        return optimality, gap
 
     def from_sums(self) -> tuple[Array, Array]:
         gram, cross, square, _ = self.data.moments

@@ -54,7 +54,8 @@ class Fit(NamedTuple):
     #: What the judge adds.
     gap: float = np.inf
     escape: Array = None  # each column's part in a direction that has no end
-    blurred: bool = False
+    blurred: bool = False  # float64 cannot add up its terms well enough
+    coarse: bool = False  # float32 cannot at all
 
     @classmethod
     def of(cls, design: Any, shift: Array, result: Result, method: str) -> "Fit":

@@ -90,7 +90,9 @@ def _row_space(data: Data, scale: Array) -> RowSpace | None:
         constant = linalg.solve_triangular(rows, np.full(n, level), lower=True)
         return RowSpace(rows, lift, data.shift, constant)
     large = n * matrix.shape[1] > _LOADED
-    if large and (isinstance(matrix, Sparse) or data.streamed):  # not to be loaded whole
+    if large and (
+        isinstance(matrix, Sparse) or data.streamed
+    ):  # not to be loaded whole
         return None
     scaled = (dense_rows(data.matrix, slice(None)) - data.shift) * scale
     rows, basis = row_basis(scaled, data.design.eps)
