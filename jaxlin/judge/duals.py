@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, branch, clip, fetch, namespace, pick, static
+from jaxlin.backend import Array, Frozen, branch, clip, fetch, namespace, pick
 from jaxlin.losses import Loss, Squared
 from jaxlin.solvers.curvature import Curvature, curvature_type, total
 from jaxlin.solvers.linalg import ratio
+from jaxlin.solvers.problem import Local, Problem
 
 _FIRM = (
     1e-8  # the share of the objective that moving a kink's slope to its limit "costs"
@@ -28,6 +29,7 @@ class Dual(Frozen):
 
     #: Whether the slopes came from a solver, so that a large step shows no gain.
     is_hint: ClassVar[bool] = False
+    doubt: ClassVar[float] = 1.0  # a factor on the curvature that is granted
 
     def gap(self, move: Array) -> Array:
         """The rows' part of the duality gap, if `overdrawn` finds nothing."""
@@ -46,8 +48,11 @@ class Dual(Frozen):
         return jax.tree.map(lambda a: a[..., index] if np.ndim(a) else a, self)
 
     def stiffness(self, scale: Array) -> Array:
-        """A curvature for each row, which is not zero where the loss is steep but flat."""
-        raise NotImplementedError
+        """The curvature that each row's slope suggests, and its rounding goes with."""
+        weight = self.weight
+        own = self.slope**2 / (weight + (weight == 0)) / (scale + 1e-300)
+        usual = namespace(own).minimum(self.curvature.diagonal(), own.sum() * weight)
+        return self.doubt * (own + 1e-10 * usual)
 
     def sensitivity(self) -> Array:
         """How much each row minds an error in its prediction."""
@@ -56,10 +61,6 @@ class Dual(Frozen):
     def cost_of_rounding(self, error: Array) -> Array:
         raise NotImplementedError
 
-    def _steepness(self, scale: Array) -> Array:
-        weight = self.weight
-        return self.slope**2 / (weight + (weight == 0)) / (scale + 1e-300)
-
 
 class Smooth(Dual):
     """The loss's own slopes at `z`. Its gap is the Newton decrement."""
@@ -67,7 +68,11 @@ class Smooth(Dual):
     z: Array
     y: Array
     loss: Loss
-    trusting: Any = static(default=False)
+
+    @classmethod
+    def of(cls, problem: Problem, z: Array, local: Local) -> Self:
+        curvature = local.curvature.precise()
+        return cls(problem.weight, local.slope, curvature, z, problem.y, problem.loss)
 
     def gap(self, move: Array) -> Array:
         return 0.5 * self.curvature.along(move)
@@ -81,12 +86,9 @@ class Smooth(Dual):
             then = curvature_type(loss).of(bend, self.weight).diagonal()
             return (then < 0.4 * now) & (now > 0)
 
-        if isinstance(loss, Squared) or self.trusting:
+        if isinstance(loss, Squared):
             return now < 0
         return look() if loss.has_flats else _if_far(move, look, now < 0)
-
-    def stiffness(self, scale: Array) -> Array:
-        return self.curvature.diagonal() + self._steepness(scale)
 
     def sensitivity(self) -> Array:
         return self.curvature.diagonal()
@@ -115,6 +117,7 @@ class Piecewise(Dual):
     elsewhere: Array = 0.0  # the gap of the rows that were left out
 
     is_hint = True
+    doubt = 1e-2  # a gain can be of first order in the step
 
     @classmethod
     def of(
@@ -158,12 +161,6 @@ class Piecewise(Dual):
 
     def without(self, overdrawn: Array) -> Self:
         return super().without(overdrawn).replace(give=self.give * ~overdrawn)
-
-    def stiffness(self, scale: Array) -> Array:
-        steepness = self._steepness(scale)
-        usual = steepness.sum() * self.weight * (self.curvature.weight > 0)
-        # A gain is of first order in the step here, so less curvature may be granted.
-        return 1e-2 * (steepness + usual)
 
     def sensitivity(self) -> Array:
         """The weight of rows on a kink, times the slope that they may have there."""
@@ -211,24 +208,22 @@ class Concomitant(Piecewise):
     That adds ½σ to the objective, and keeps the slopes' mean square at most one.
     """
 
-    objective: Array = None
+    scale: Array = None
     slack: Array = None  # how far that mean square is below one
 
-    def balanced(self, objective: Array) -> Self:
+    def balanced(self, scale: Array) -> Self:
         """With slopes of unit mean square, and a curvature that keeps them so."""
         u = self.slopes[0]
         slack = 1 - total(self.slope, u)
         # Where σ has gone to zero, the mean square may stay below one.
-        binds = (slack < 0) | (
-            self.width * slack > np.finfo(float).eps ** 0.65 * objective
-        )
+        binds = (slack < 0) | (self.width * slack > np.finfo(float).eps ** 0.65 * scale)
         share = binds * ratio(slack / 2, self.curvature.along(u))
         slopes = clip(self.slopes + self.give * u * share, self.left, self.right)
         return self.replace(
             slopes=slopes,
             slope=self.weight * slopes[0],
             curvature=_WithScale(self.curvature.weight, u * binds),
-            objective=objective,
+            scale=scale,
             slack=1 - total(slopes[0] ** 2, self.weight),
         )
 
@@ -239,7 +234,5 @@ class Concomitant(Piecewise):
         slack = self.slack - total(
             (self._moved(move) ** 2 - self.slopes**2)[0], self.weight
         )
-        # The optimal σ is at most twice the objective.
-        return (
-            super().gap(move) + pick(slack > 0, self.width / 2, -self.objective) * slack
-        )
+        # σ is at most twice the objective.
+        return super().gap(move) + pick(slack > 0, self.width / 2, -self.scale) * slack

@@ -49,6 +49,24 @@ class _Round(NamedTuple):
     count: Array
 
 
+def spent_rows(problem: Problem, slope: Array, typical: Array) -> Array:
+    """The predictions that are far down a tail of the loss, whose weighted `slope` this is."""
+    small = abs(slope) <= typical * namespace(slope).minimum(
+        _SPENT, 1e-2 * problem.weight
+    )
+    return small & problem.loss.tails(problem.y) & (problem.weight > 0)
+
+
+def uphill_side(problem: Problem) -> Array:
+    """The sign of a move that goes up a tail."""
+    y = problem.y
+    return (
+        1.0
+        if problem.design.outputs
+        else namespace(y).sign(problem.loss.wrong_way(1 + 0 * y, y))
+    )
+
+
 def escape(
     problem: Problem, theta: Array, slope: Array, typical: Array, sample: Array
 ) -> Array:
@@ -73,8 +91,7 @@ def escape(
         """Turn the candidate so that the rows it moves least go down the right way."""
         short = last.spent & (uphill > -1)
         soft = curvature(~last.spent + 1e-7 * short + 1e-11 * last.spent)
-        side = 1.0 if design.outputs else xp.sign(loss.wrong_way(1 + 0 * y, y))
-        pull = design.tdot(soft.times(short * side * (uphill + 2)))
+        pull = design.tdot(soft.times(short * uphill_side(problem) * (uphill + 2)))
         return last.direction - accurate_inverse(design, soft, 0 * theta, last.free)(
             pull
         )
@@ -100,10 +117,7 @@ def escape(
         )
 
     def search() -> Array:
-        small = abs(slope) <= _SPENT * typical
-        spent = (
-            small & (abs(slope) <= 1e-2 * typical * weight) & loss.tails(y) & counted
-        )
+        spent = spent_rows(problem, slope, typical)
         going = fetch(spent.any())
         if sample is not None and going:  # mostly a few rows pin every direction
             some = curvature_type(loss).like(1.0 * ~spent[..., sample])

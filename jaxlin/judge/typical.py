@@ -1,5 +1,7 @@
 """The sizes that most rows have, which a few corrupt ones cannot change."""
 
+import numpy as np
+
 from jaxlin.backend import Array, fetch, kernel, namespace
 from jaxlin.losses import Loss
 
@@ -25,8 +27,7 @@ def _on_all(y: Array, weight: Array, loss: Loss) -> Array:
     level = typical(y, (weight > 0) & (y != 0))[..., None]
     z = loss.baseline(level) + 0 * y
     values = loss.derivatives(z, y)[0]
-    size = typical(values, (weight > 0) & (y != level) & (values > 0))
-    return namespace(y).stack([abs(z[..., 0]), size])
+    return typical(values, (weight > 0) & (y != level) & (values > 0))
 
 
 @kernel
@@ -34,11 +35,11 @@ def _on_some(y: Array, weight: Array, loss: Loss) -> Array:
     return _on_all(some_rows(y), some_rows(weight), loss)
 
 
-def null_model(y: Array, weight: Array, loss: Loss) -> tuple[Array, Array]:
-    """The size of a good constant prediction, and a typical row's loss under it."""
+def null_loss(y: Array, weight: Array, loss: Loss) -> Array:
+    """A typical row's loss under a good constant prediction."""
     if loss.of_labels:
-        return 0.0, 1.0
+        return 1.0
     found = fetch(_on_some(y, weight, loss))
-    if namespace(found).__name__ == "numpy" and not found[1].all():
-        found = fetch(_on_all(y, weight, loss))  # the rows that differ are rare
-    return found[0], found[1]
+    if namespace(found) is np and not found.all():
+        return fetch(_on_all(y, weight, loss))  # the rows that differ are rare
+    return found

@@ -1,19 +1,19 @@
 """The verdict on one fit, from its coefficients and the data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxlin.backend import Array, branch, fetch, namespace, pick
-from jaxlin.design import Sparse
+from jaxlin.design import Design, Sparse
 from jaxlin.design.sampling import draw_rows
 from jaxlin.judge.balance import Bound, Claim, by_newton, by_penalty
 from jaxlin.judge.duals import Concomitant, Dual, Piecewise, Smooth
 from jaxlin.judge.gap import Yardstick
-from jaxlin.judge.separation import escape
-from jaxlin.judge.typical import null_model, some_rows, typical
-from jaxlin.losses import PiecewiseLinear, Quantile
+from jaxlin.judge.separation import escape, spent_rows, uphill_side
+from jaxlin.judge.typical import null_loss, some_rows, typical
+from jaxlin.losses import Huber, OfResidual, PiecewiseLinear, Quantile
 from jaxlin.solvers import tails
 from jaxlin.solvers.base import resolution
 from jaxlin.solvers.curvature import Curvature, total
@@ -21,6 +21,8 @@ from jaxlin.solvers.lagrangian import stack_kinks
 from jaxlin.solvers.problem import Problem
 
 EPS = float(np.finfo(float).eps)
+UNAVOIDABLE = 100 * EPS  # the relative error of a prediction whose terms do not cancel
+_FAR = 700.0  # down a tail: nothing is left of the loss, and nothing overflows
 #: An exact fit is measured against these shares of a typical loss: one is added to its
 #: objective, and the other is left to rounding. For smooth losses, and for kinked ones.
 FLOORS = (1e-10, 1e-13), (1e-6, 1e-9)
@@ -76,6 +78,120 @@ def _samples(problem: Problem, curvature: Curvature) -> Iterator[Array]:
         size *= 6
 
 
+class _Standing(NamedTuple):
+    """Where a fit stands, before anything is solved."""
+
+    z: Array
+    dual: Dual
+    gradient: Array
+    objective: Array
+    scale: Array
+
+
+def _scale(
+    problem: Problem,
+    z: Array,
+    objective: Array,
+    cost: Array,
+    null: Array,
+    floor: float,
+    sigma: Array = 1.0,
+) -> Array:
+    def usual() -> Array:
+        losses = problem.loss.derivatives(some_rows(z), some_rows(problem.y))[0]
+        at_fit = fetch(typical(losses, some_rows(problem.weight) > 0)) / sigma
+        return namespace(cost).maximum(null, at_fit) + cost
+
+    size = branch(
+        namespace(cost), objective > 10 * null, usual, lambda: null + 0 * cost
+    )
+    return scale_of(objective, size, null, floor)
+
+
+def _by_derivatives(
+    problem: Problem, theta: Array, null: Array, floor: float
+) -> _Standing:
+    trial, cost = problem.probe(problem.offset, theta)[1], problem.penalty(theta)
+    objective = trial.local.value + cost
+    scale = _scale(problem, trial.z, objective, cost, null, floor)
+    dual = Smooth.of(problem, trial.z, trial.local)
+    return _Standing(trial.z, dual, problem.gradient(trial), objective, scale)
+
+
+def _by_slopes(
+    problem: Problem,
+    theta: Array,
+    null: Array,
+    floor: float,
+    slopes: Array,
+    sigma: Array,
+) -> _Standing:
+    z, cost, weight = problem.predict(theta), problem.penalty(theta), problem.weight
+    kinks, loss = stack_kinks(problem.y, problem.loss), problem.loss
+    slopes = 0 * kinks[0] if slopes is None else slopes
+    dual: Dual
+    if sigma is None:
+        objective = problem.evaluate(z).value + cost
+        scale = _scale(problem, z, objective, cost, null, floor)
+        dual = Piecewise.of(z, kinks, loss.kink_width, weight, slopes, scale)
+    else:
+        problem = problem.replace(loss=Huber(loss.delta * sigma))  # type: ignore[attr-defined]
+        objective = problem.evaluate(z).value / sigma + sigma / 2 + cost
+        scale = _scale(problem, z, objective, cost, null, floor, sigma)
+        dual = Concomitant.of(z, kinks, sigma, weight, slopes, scale).balanced(scale)
+    return _Standing(z, dual, problem.design.tdot(dual.slope), objective, scale)
+
+
+def _at_infinity(problem: Problem, now: _Standing, null: Array) -> _Standing:
+    """With the rows that escape at the end of their tails, so that the rest is judged."""
+    z = now.z - _FAR * spent_rows(problem, now.dual.slope, null) * uphill_side(problem)
+    local = problem.evaluate(z)
+    dual, gradient = Smooth.of(problem, z, local), problem.design.tdot(local.slope)
+    return now._replace(dual=dual, gradient=gradient, scale=now.scale + null)
+
+
+def _yardstick(
+    problem: Problem, theta: Array, now: _Standing, harmless: Array
+) -> Yardstick:
+    xp, design, dual = namespace(theta), problem.design, now.dual
+    shift, outputs = design.offset_of_unknowns(), design.outputs or 1
+
+    def measured(squares: Array, harmless: Array) -> Yardstick:
+        rounding = dual.cost_of_rounding(prediction_error(theta, squares, shift))
+        return Yardstick(now.objective, now.scale, rounding, harmless)
+
+    def on_sensitive_rows() -> Yardstick:
+        share = dual.sensitivity()
+        share = share / (share.sum() + 1e-300)
+        size = 0.0  # of the targets, whose own rounding no fit can avoid
+        if isinstance(problem.loss, OfResidual):
+            size = xp.sqrt(total(share * problem.y, problem.y))
+        plain = dual.cost_of_rounding(UNAVOIDABLE * size)
+        return measured(design.squares(share), harmless + plain)
+
+    rough = measured(xp.tile(problem.rough_squares(), outputs) / outputs, harmless)
+    doubtful = rough.rounding > 1e-11 * now.scale
+    return branch(xp, doubtful, on_sensitive_rows, lambda: rough)
+
+
+def _bound(design: Design, dual: Dual, claim: Claim, samples: list[Array]) -> Bound:
+    """The cheapest bound that meets the claim's goal, or else the tightest."""
+    xp, objective = namespace(claim.theta), claim.yardstick.objective
+    bound = Bound(objective, 0 * objective, claim.gradient, dual)
+
+    def unless_proved(better: Callable[[], Bound]) -> Bound:
+        undecided = (bound.gap > claim.goal) & xp.isfinite(objective)
+        return branch(xp, undecided, better, lambda: bound)
+
+    for rows in samples:
+        if bound.gap > claim.goal:
+            bound = bound._replace(
+                gap=by_newton(design.rows(rows), dual.rows(rows), claim).gap
+            )
+    bound = unless_proved(lambda: bound._replace(gap=by_penalty(design, dual, claim)))
+    return unless_proved(lambda: by_newton(design, dual, claim))
+
+
 def judge(
     problem: Problem,
     theta: Array,
@@ -85,118 +201,43 @@ def judge(
 ) -> Verdict:
     """Bound θ's distance from the optimum, no more tightly than `tol` calls for.
 
-    The problem is in float64. A loss
-    with kinks needs the `slopes` that its solver ended with. With `sigma`, the loss is
-    Huber's over a scale that is fitted too.
+    The problem is in float64. A piecewise-linear loss needs the `slopes` that its solver
+    ended with. With `sigma`, the loss is Huber's over a scale that is fitted too.
     """
-    xp, design, penalty, loss = (
-        namespace(theta),
-        problem.design,
-        problem.penalty,
-        problem.loss,
-    )
-    weight, y = problem.weight, problem.y
-    level, null = null_model(
-        problem.response, weight, loss if sigma is None else Quantile()
-    )
-
-    dual: Dual
-    if slopes is None and not isinstance(loss, PiecewiseLinear):
-        trial = problem.probe(problem.offset, theta)[1]
-        z, (value, slope, curvature) = trial.z, trial.local
-        dual, gradient = (
-            Smooth(weight, slope, curvature.precise(), z, y, loss),
-            trial.gradient,
-        )
-        kind: type[Dual] = Smooth
-    else:
-        z, gradient, kind = problem.predict(theta), None, Piecewise
-        loss = loss if sigma is None else loss.replace(delta=loss.delta * sigma)
-        value = problem.replace(loss=loss).evaluate(z).value
-        value = value if sigma is None else value / sigma + sigma / 2
+    xp, loss = namespace(theta), problem.loss
     kinked = isinstance(loss, PiecewiseLinear)
-    floors = FLOORS[kinked or sigma is not None]
-    cost = penalty(theta)
-    objective = value + cost
-
-    def usual_at_fit() -> Array:
-        losses = loss.derivatives(some_rows(z), some_rows(y))[0]
-        found = fetch(typical(losses, some_rows(weight) > 0))
-        return xp.maximum(null, found if sigma is None else found / sigma) + cost
-
-    usual = branch(xp, objective > 10 * null, usual_at_fit, lambda: null + 0 * cost)
-    scale = scale_of(objective, usual, null, floors[0])
-    if kind is Piecewise:
-        kinks = stack_kinks(y, problem.loss)
-        slopes = 0 * kinks[0] if slopes is None else slopes
-        if sigma is None:
-            dual = Piecewise.of(z, kinks, loss.kink_width, weight, slopes, scale)
-        else:
-            dual = Concomitant.of(z, kinks, sigma, weight, slopes, scale)
-            dual = dual.balanced(objective)
-    gradient = design.tdot(dual.slope) if gradient is None else gradient
-
-    shift = design.offset_of_unknowns()
-    harmless = floors[1] * null + dual.cost_of_rounding(100 * EPS * level)
-
-    def measured(squares: Array) -> Yardstick:
-        rounding = dual.cost_of_rounding(prediction_error(theta, squares, shift))
-        return Yardstick(objective, scale, rounding, harmless)
-
-    def on_sensitive_rows() -> Yardstick:
-        minded = dual.sensitivity()
-        return measured(design.squares(minded) / (fetch(minded.sum()) + 1e-300))
-
-    rough = measured(
-        xp.tile(problem.rough_squares(), design.outputs or 1) / (design.outputs or 1)
+    floor, harmless = FLOORS[kinked or sigma is not None]
+    null = null_loss(
+        problem.response, problem.weight, loss if sigma is None else Quantile()
     )
-    doubtful = 16 * rough.rounding > 1e-10 * scale
-    yardstick = branch(xp, doubtful, on_sensitive_rows, lambda: rough)
-
-    away = 0 * theta
-    samples = list(_samples(problem, dual.curvature))
+    if kinked or slopes is not None:
+        now = _by_slopes(problem, theta, null, floor, slopes, sigma)
+    else:
+        now = _by_derivatives(problem, theta, null, floor)
+    samples, away = list(_samples(problem, now.dual.curvature)), 0 * theta
     if tails.has_tails(loss):
-        away = escape(
-            problem, theta, dual.slope, null + (null == 0), next(iter(samples), None)
+        size = null + (null == 0)
+        away = escape(problem, theta, now.dual.slope, size, next(iter(samples), None))
+        now = branch(
+            xp, away.any(), lambda: _at_infinity(problem, now, size), lambda: now
         )
-        if xp is np and away.any():  # the rest of the fit is judged, without the tails
-            dual = dual.replace(trusting=True)
-            yardstick = yardstick._replace(
-                harmless=1e-9 * (null or 1), scale=scale + 0.1 * (null or 1)
-            )
 
+    yardstick = _yardstick(problem, theta, now, harmless * null)
     goal = yardstick.goal(xp.maximum(tol, resolution(EPS)))
-    claim = Claim(penalty, theta, gradient, yardstick, goal)
-    bound = Bound(objective, 0 * objective, gradient, dual)
-
-    def unless_proved(bound: Bound, better: object) -> Bound:
-        undecided = (bound.gap > goal) & xp.isfinite(objective)
-        return branch(xp, undecided, better, lambda: bound)
-
-    for rows in samples:
-        found = unless_proved(
-            bound, lambda: by_newton(design.rows(rows), dual.rows(rows), claim)
-        )
-        bound = bound._replace(gap=min(bound.gap, found.gap))
-    bound = unless_proved(
-        bound, lambda: bound._replace(gap=by_penalty(design, dual, claim))
-    )
-    bound = unless_proved(bound, lambda: by_newton(design, dual, claim))
-
+    claim = Claim(problem.penalty, theta, now.gradient, yardstick, goal)
+    bound = _bound(problem.design, now.dual, claim, samples)
     # Once a step shows a gain, there is no point in bounding it.
-    shown = (bound.gain > goal) & (not dual.is_hint)
-    gap = xp.fmin(pick(shown, bound.gain, bound.gap), objective)
-    optimality = pick(xp.isfinite(objective), yardstick.optimality(gap), np.nan)
-    blurred = yardstick.rounding > yardstick.most_rounding
+    shown = (bound.gain > goal) & (not now.dual.is_hint)
+    gap = xp.fmin(pick(shown, bound.gain, bound.gap), now.objective)
     return Verdict(
-        optimality,
-        objective,
-        scale,
-        floors[0] * null,
-        gap,
-        away,
-        blurred,
-        is_coarse(yardstick.rounding, null + scale, kinked),
-        bound.gradient,
-        bound.dual.curvature,
+        optimality=pick(xp.isfinite(now.objective), yardstick.optimality(gap), np.nan),
+        objective=now.objective,
+        scale=now.scale,
+        floor=floor * null,
+        gap=gap,
+        escape=away,
+        blurred=yardstick.rounding > yardstick.most_rounding,
+        coarse=is_coarse(yardstick.rounding, null + now.scale, kinked),
+        gradient=bound.gradient,
+        curvature=bound.dual.curvature,
     )

@@ -13,8 +13,9 @@ from jaxlin.solvers.lagrangian import stack_kinks
 from jaxlin.solvers.linalg import LinearMap
 from jaxlin.solvers.problem import Local, Problem
 
-#: From the rows' curvature and a ridge to the inverse of that Hessian.
-Invert = Callable[[Curvature, Array], LinearMap]
+#: From the rows' curvature and a ridge to the inverse of that Hessian, on all the
+#: unknowns or on those that a third argument marks.
+Invert = Callable[..., LinearMap]
 
 _SIDES = np.array([[1.0], [-1.0]])
 _STEEP = 1e150  # the limit on a bound's multiplier

@@ -12,8 +12,8 @@ from jaxlin.runtime import interior, least_norm
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.devices import like_rows
 from jaxlin.runtime.task import Fit, Task
-from jaxlin.solvers.accurate import accurate_inverse, can_factor, on_columns
 from jaxlin.runtime.wide import row_space, shared_pattern
+from jaxlin.solvers.accurate import accurate_inverse, can_factor, on_columns
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.linesearch import search
 from jaxlin.solvers.problem import Problem
@@ -59,6 +59,13 @@ class _Ladder:
     def passes(self, answer: Answer) -> bool:
         return bool(answer.verdict.optimality <= self.tol)
 
+    def better(self, old: Answer, new: Answer) -> Answer:
+        return (
+            new
+            if not self.passes(old) and (self.passes(new) or new.beats(old))
+            else old
+        )
+
     def origin(self) -> Answer:
         problem, theta, sigma = self.problem, self.problem.origin(), None
         if self.task.joint_scale:
@@ -103,8 +110,14 @@ class _Ladder:
 
         start = problem.probe(problem.offset, theta)[1]
         downhill = -problem.gradient(start) - penalty.l2 * theta
-        # Where the loss is steep but flat, a little curvature keeps the step finite.
-        curvature = verdict.curvature
+        curvature = (
+            start.local.curvature.precise()
+            if verdict.escape.any()
+            else verdict.curvature
+        )
+        if not problem.least_squares:  # where the loss is flat, keep the step finite
+            extra = 1e-6 * min(verdict.gap, verdict.scale) / (1 + start.z**2)
+            curvature = curvature.raised(extra, problem.weight)
         if penalty.smooth:
             inverse = accurate_inverse(design, curvature, penalty.l2, theta == theta)
             targets = iter([theta + inverse(downhill)])
@@ -117,12 +130,11 @@ class _Ladder:
                 end[0] for end in interior.to_the_end(problem, theta, scale, model)
             )
         for target in targets:
+            target = problem.canonical(target)
             step = target - theta
             descent = abs(downhill @ step - penalty.rough_change(theta, target))
             length = search(problem, start, theta, target, step, descent, 1.0)[1].length
             yield self.judged(whole(target if length == 1 else theta + length * step))
-            if length < 1:
-                return
 
     def of(self, fit: Fit) -> Answer:
         """The verdict on a fit, which is first made the shortest of its kind."""
@@ -144,7 +156,7 @@ class _Ladder:
         if self.passes(answer):
             return answer
         plain = self.judged(theta, *hints)
-        return plain if self.passes(plain) or plain.beats(answer) else answer
+        return self.better(answer, plain)
 
     def in_row_space(self, steps: int) -> tuple[Answer, int] | None:
         data, (n, p) = self.data, self.data.matrix.shape
@@ -156,6 +168,8 @@ class _Ladder:
             return None
         small = _Ladder(space.reduce(data), space.task(self.task), 0.1 * self.tol)
         answer, steps = small.ascend(small.origin(), steps)
+        if self.task.wants_least_norm:
+            answer = small.shortest(*answer[:3])
         fit = Fit(*small.model(answer.theta), False, np.inf, steps, "")
         (fit,) = space.expand([fit._replace(slopes=answer.slopes, sigma=answer.sigma)])
         return self.of(fit), steps
@@ -204,14 +218,13 @@ def climb(data: Data, task: Task, fit: Fit, tol: float) -> Fit:
         data.squares()  # names the cause, if the values are at fault
         if task.loss.edge(ladder.problem.y).any():
             best, steps = ladder.from_inside(steps)
-        others = [ladder.origin()]
+        best = ladder.better(best, ladder.origin())
         if steps < (task.max_iter or np.inf) and (lifted := ladder.in_row_space(steps)):
-            others, steps = [*others, lifted[0]], lifted[1]
-        for other in others:
-            best = other if ladder.passes(other) or other.beats(best) else best
-        best, steps = ladder.ascend(best, steps)
-        if best is not first and ladder.passes(best) and task.wants_least_norm:
-            best = ladder.shortest(*best[:3])
+            best, steps = ladder.better(best, lifted[0]), lifted[1]
+        if not ladder.passes(best):
+            best, steps = ladder.ascend(best, steps)
+            if ladder.passes(best) and task.wants_least_norm:
+                best = ladder.shortest(*best[:3])
 
     verdict, (coef, intercept) = best.verdict, (fit.coef, fit.intercept)
     if best is not first or fit.dependent:

@@ -9,18 +9,19 @@ from jaxlin.design import Sparse
 from jaxlin.losses import Squared
 from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.climb import climb
-from jaxlin.runtime.screen import vouch
-from jaxlin.solvers.base import resolution
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.devices import full_precision
 from jaxlin.runtime.iterative import fit_iteratively
 from jaxlin.runtime.lasso import fit_lassos
+from jaxlin.runtime.least_norm import shortened
 from jaxlin.runtime.mixed import fit_mixed
 from jaxlin.runtime.progress import Tick
 from jaxlin.runtime.ridge import fit_ridges
+from jaxlin.runtime.screen import vouch
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.runtime.threads import single_blas
 from jaxlin.runtime.wide import row_space, shared_pattern
+from jaxlin.solvers.base import resolution
 from jaxlin.solvers.hessian import cheaper_form, fits_in_memory, require_memory
 
 _DIRECT = ("cholesky", "svd")
@@ -154,4 +155,6 @@ def _in_row_space(
     if space is None:
         return None
     reduced = [space.task(task) for task in tasks]
-    return space.expand(_fit_by_route(space.reduce(data), reduced, tick, per_tick))
+    small = space.reduce(data)
+    fits = _fit_by_route(small, reduced, tick, per_tick)
+    return space.expand([shortened(small, fit) for fit in fits])

@@ -14,17 +14,17 @@ from jaxlin.runtime.central_path import CentralPath, Point
 from jaxlin.runtime.devices import to_host
 from jaxlin.solvers import AugmentedLagrangian
 from jaxlin.solvers.accurate import accurate_inverse
-from jaxlin.solvers.base import Result, State, iterate
+from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.hessian import Explicit, cheaper_form
 from jaxlin.solvers.lagrangian import Multipliers
 from jaxlin.solvers.linalg import LinearMap
 from jaxlin.solvers.problem import Local, Problem
 
-_STEPS = 40, 200  # for a start, and to the end
-_GAP = 1e-8  # relative to the objective, at which the kinks are handed over
-_END = 1e-11  # the same, where nothing takes over
-_WIDTH = 1e-4  # of the kinks' rounding at the handover, on the same scale
+#: With Gram matrices, and with accurate solves: the most steps, and the relative gap.
+_STEPS, _GAPS = (60, 200), (1e-10, 1e-11)
+#: Unknowns up to which it beats conjugate gradients: with L1 terms or bounds, and without.
+_FACTORED = 2500, 600
 
 
 def _advance(path: CentralPath, point: Point) -> tuple[Point, float]:
@@ -42,10 +42,10 @@ def _advance(path: CentralPath, point: Point) -> tuple[Point, float]:
 
 def _follow(
     path: CentralPath, point: Point, gap: float, most: int, value: tuple[float, float]
-) -> Point:
+) -> tuple[Point, int]:
     """Step until the relative `gap`, for an objective that is held within `value`."""
     unbalanced, largest = 1.0, 0.0
-    for _ in range(most):
+    for steps in range(1, most + 1):  # noqa: B007
         new, length = _advance(path, point)
         if not np.isfinite(path.gap(new) + new.theta.sum()):
             break
@@ -59,40 +59,35 @@ def _follow(
             unbalanced <= 1e4 * gap
         ):
             break
-    return point
+    return point, steps
 
 
-def _approach(problem: Problem, theta: Array) -> State | None:
-    def invert(curvature: Curvature, ridge: Array) -> LinearMap:
-        design = problem.design
-        return Explicit(design.gram(curvature.weight), design.eps**1.2).inverse(ridge)
-
-    path = CentralPath(problem, invert)
-    point, size = path.start(theta)
-    point = _follow(path, point, _GAP, _STEPS[0], (0, np.inf))
-    value, slope = path.value(point), path.row_slopes(point)
-    if not path.gap(point) <= 1e3 * _GAP * value:
-        return None
-    # A width turns slopes into errors, so it grows as a near-perfect fit's slopes vanish.
-    width = _WIDTH * value / (slope.sum(axis=0) ** 2 @ problem.weight)
-    work = Multipliers(slope, None, min(size, width))
-    return State(point.theta, np.float64(_GAP**0.5), np.False_, work)
+def applies(problem: Problem) -> bool:
+    """Whether factorisations beat the augmented Lagrangian's conjugate gradients."""
+    design = problem.design
+    on_host = type(problem.y) is np.ndarray and design.matrix.dtype == np.float64
+    most = _FACTORED[problem.penalty.smooth]
+    return on_host and (cheaper_form(design) == "matrix" or design.size <= most)
 
 
 def solve(solver: AugmentedLagrangian, problem: Problem, theta: Array) -> Result:
-    """Run `solver`, from an interior point's start if the problem allows one."""
-    design, (step, state) = problem.design, solver.start(problem, theta)
-    on_host = type(problem.y) is np.ndarray and design.matrix.dtype == np.float64
-    unbounded = problem.penalty.replace(l1=None).smooth
-    if on_host and unbounded and cheaper_form(design) == "matrix":
-        near = _approach(problem, theta)
-        if near is not None:
-            result = iterate(
-                step, near, solver.tol, min(solver.max_iter, 20), design.eps
-            )
-            if result.converged:
-                return result
-    return iterate(step, state, solver.tol, solver.max_iter, design.eps)
+    """For a piecewise-linear loss, from Gram matrices; or else run `solver`."""
+    if not applies(problem):
+        return run(solver, problem, theta)
+    design = problem.design
+
+    def invert(curvature: Curvature, ridge: Array, free: Array = None) -> LinearMap:
+        gram = Explicit(design.gram(curvature.weight), design.eps**1.2)
+        if free is None:
+            return gram.inverse(ridge)
+        return lambda rhs: gram.solve(rhs, ridge, free, 0.0)
+
+    path = CentralPath(problem, invert)
+    point, size = path.start(theta)
+    most = min(_STEPS[0], solver.max_iter)
+    point, steps = _follow(path, point, _GAPS[0], most, (1e-6 * size, np.inf))
+    theta, slopes, _ = _finish(path, point)
+    return Result(theta, 0.0, steps < most, steps, Multipliers(slopes, None, None))
 
 
 def to_the_end(
@@ -107,31 +102,42 @@ def to_the_end(
     First with exact zeros and bounds, and then, should those have cost anything, without.
     """
     design, everywhere = problem.design, np.ones(problem.design.size, bool)
-    path = CentralPath(
-        problem,
-        lambda *system: accurate_inverse(design, *system, everywhere),
-        model,
-        sigma,
-    )
+
+    def invert(
+        curvature: Curvature, ridge: Array, free: Array = everywhere
+    ) -> LinearMap:
+        return accurate_inverse(design, curvature, ridge, free)
+
+    path = CentralPath(problem, invert, model, sigma)
     point = path.start(theta, scale[1])[0]
-    point = _follow(path, point, _END, _STEPS[1], scale)
+    point = _follow(path, point, _GAPS[1], _STEPS[1], scale)[0]
+    yield _finish(path, point)
+    yield _answer(path, point)
+
+
+def _answer(path: CentralPath, point: Point) -> tuple[Array, Array, float | None]:
+    sigma = None if path.sigma is None else point.sigma[0]
+    return path.penalty.feasible(point.theta), path.row_slopes(point), sigma
+
+
+def _finish(path: CentralPath, point: Point) -> tuple[Array, Array, float | None]:
+    """Put slopes on their limits, and unknowns on their kinks, that only approach them."""
     # A step to the end of the path leaves little of what vanishes there.
-    step = path.newton(point)(0.0)[0]
+    step, reach = path.newton(point)(0.0)
     at_limit = point.room + step.room <= 0.3 * point.room
     on_kink = (point.excess + step.excess).sum(axis=0) <= 0.3 * point.excess.sum(axis=0)
-    exact = point._replace(room=point.room * ~at_limit)
-    sigma = None if sigma is None else point.sigma[0]
-    theta = _on_kinks(path, point, on_kink[path.count :])
-    yield problem.penalty.feasible(theta), path.row_slopes(exact), sigma
-    yield problem.penalty.feasible(point.theta), path.row_slopes(point), sigma
-
-
-def _on_kinks(path: CentralPath, point: Point, closing: Array) -> Array:
-    """Put on their kinks the unknowns that only approach them, and let the rest make up."""
+    design, hessian, index = path.design, path.hessian(point)[1:], path.index
+    closing, away = on_kink[path.count :], point.theta[index] - path.target
+    if closing.any():
+        # A term that is too faint to have been felt yet only looks closed.
+        cheap = away**2 * design.squares(hessian[0].diagonal())[index] <= path.gap(point)
+        closing &= cheap | (abs(away + step.theta[index]) <= 0.3 * abs(away))
+    if np.isfinite(step.theta.sum()):
+        point = point.moved(1.0 if reach > 0.9 else reach, step)
     theta, free = point.theta.copy(), np.ones(len(point.theta), bool)
-    if not closing.any():
-        return theta
-    theta[path.index[closing]], free[path.index[closing]] = path.target[closing], False
-    design, (_, curvature, ridge) = path.design, path.hessian(point)
-    lost = design.tdot(curvature.times(to_host(design.dot(point.theta - theta))))
-    return theta + accurate_inverse(design, curvature, ridge, free)(lost)
+    if closing.any():  # and the others make up for them
+        index = index[closing]
+        theta[index], free[index] = path.target[closing], False
+        lost = design.tdot(hessian[0].times(to_host(design.dot(point.theta - theta))))
+        theta += path.invert(*hessian, free)(lost)
+    return _answer(path, point._replace(theta=theta, room=point.room * ~at_limit))

@@ -3,12 +3,9 @@
 import functools
 from collections.abc import Iterator
 
-import numpy as np
-
 from jaxlin import solvers
 from jaxlin.backend import Array
 from jaxlin.design import Design
-from jaxlin.losses import PiecewiseLinear
 from jaxlin.runtime import few_columns
 from jaxlin.runtime.blocks import SMALL
 from jaxlin.runtime.data import Data
@@ -19,10 +16,9 @@ from jaxlin.runtime.named import name_of, named_solver, solve_by_name
 from jaxlin.runtime.single import offer_single
 from jaxlin.runtime.subsample import rough_start
 from jaxlin.runtime.task import Fit, Task
+from jaxlin.solvers.accurate import can_factor
 from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.choice import choose
-from jaxlin.solvers.hessian import cheaper_form
-from jaxlin.solvers.accurate import can_factor
 from jaxlin.solvers.newton_hessians import Memory
 from jaxlin.solvers.problem import Problem
 
@@ -30,7 +26,7 @@ _MOST_LANES = 32
 
 #: Steps after which slow progress is put down to the data's conditioning.
 _PATIENCE: dict[type, int] = {
-    solvers.AugmentedLagrangian: 25,
+    solvers.AugmentedLagrangian: 75,
     solvers.ConjugateGradient: 1000,
     solvers.Newton: 50,
     solvers.NewtonCG: 50,
@@ -118,9 +114,6 @@ def _solve(task: Task, problem: Problem, theta: Array) -> tuple[Result, str]:
     budget = task.max_iter or solver.max_iter
     can_refine = can_factor(problem.design.size)
     patience = _PATIENCE.get(type(solver), budget) if can_refine else budget
-    kinked = isinstance(problem.loss, PiecewiseLinear)
-    if kinked and cheaper_form(problem.design) != "matrix":
-        patience *= 3  # its steps are shorter by design
     solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
     if isinstance(solver, solvers.AugmentedLagrangian):
         return few_columns.solve(solver, problem, theta), name_of(solver)

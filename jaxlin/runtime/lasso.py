@@ -16,7 +16,7 @@ from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.hessian import Explicit
 from jaxlin.solvers.pivoting import EXACT, ActiveSet
 from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.proximal import minimise
+from jaxlin.solvers.proximal import minimise, patience
 from jaxlin.solvers.quadratic import Quadratic
 from jaxlin.solvers.regulariser import Regulariser
 
@@ -68,7 +68,7 @@ def _on_moments(data: Data, tasks: list[Task]) -> Iterator[Fit]:
         if not result.converged.all():  # too badly conditioned for the tableau
             tol = min(task.tol for task in batch)
             thetas = np.where(np.isfinite(thetas), thetas, q.penalty.feasible(q.anchor))
-            result = minimise(q, thetas, tol, _budget(batch[0]))
+            result = minimise(q, thetas, tol, patience(np, _budget(batch[0])))
             theta = np.atleast_2d(result.theta)[-1]
             solver.forget()
         yield from _fits(data, batch, result, "active-set")
@@ -112,7 +112,9 @@ def _in_batches(
         tol, max_iter = min(task.tol for task in batch), _budget(batch[0])
         if from_moments:
             name = "proximal-gradient"
-            result = minimise(_quadratic(data, target, penalty), theta, tol, max_iter)
+            result = minimise(
+                _quadratic(data, target, penalty), theta, tol, patience(np, max_iter)
+            )
         else:
             problem = data.problem(Squared(), penalty, target)
             solver = WorkingSet if penalty.l1 is not None else ProximalGradient

@@ -10,8 +10,15 @@ import numpy as np
 
 from jaxlin.backend import Array, fetch, inner
 from jaxlin.judge.gap import GRANTED, Yardstick, penalty_gap
-from jaxlin.judge.typical import null_model
-from jaxlin.judge.verdict import EPS, FLOORS, is_coarse, prediction_error, scale_of
+from jaxlin.judge.typical import null_loss
+from jaxlin.judge.verdict import (
+    EPS,
+    FLOORS,
+    UNAVOIDABLE,
+    is_coarse,
+    prediction_error,
+    scale_of,
+)
 from jaxlin.losses import Squared
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import checked_cholesky
@@ -50,10 +57,11 @@ class _Batch:
         rounding, scale, harmless = 0.5 * error**2, objective, 0.0
         if not (np.maximum(gap, rounding) <= 1e-16 * objective).all():
             distinct, place = np.unique(self.targets, return_inverse=True)
-            level, null = null_model(data.response[distinct], data.shares, Squared())
-            level, null, floors = level[place], null[place], FLOORS[0]
+            null = null_loss(data.response[distinct], data.shares, Squared())
+            null, floors = null[place], FLOORS[0]
+            size = (data.level**2 + data.variance)[self.targets]
             scale = scale_of(objective, null, null, floors[0])
-            harmless = floors[1] * null + 0.5 * (100 * EPS * level) ** 2
+            harmless = floors[1] * null + 0.5 * UNAVOIDABLE**2 * size
         optimality = Yardstick(objective, scale, rounding, harmless).optimality(gap)
         if data.single:
             coarse = is_coarse(rounding, data.variance[self.targets] + objective)

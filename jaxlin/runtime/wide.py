@@ -15,10 +15,9 @@ from jaxlin.runtime.blocks import host_matrix
 from jaxlin.runtime.data import Data, dense_rows
 from jaxlin.runtime.factor import checked_cholesky
 from jaxlin.runtime.task import Fit, Task
-from jaxlin.solvers.regulariser import Terms
 from jaxlin.runtime.tiled_gram import tiled_gram
 from jaxlin.solvers.pseudoinverse import row_basis
-
+from jaxlin.solvers.regulariser import Terms
 
 _LOADED = 2**22  # entries in a dense piece that takes little room
 

@@ -5,18 +5,19 @@ from typing import TypeVar
 
 import numpy as np
 
-from jaxlin.backend import Array, branch, fetch, namespace, put
+from jaxlin.backend import Array, branch, fetch, inner, namespace, put
 from jaxlin.design import Design, Sparse
 from jaxlin.solvers.curvature import Curvature, Softmax
 from jaxlin.solvers.hessian import Explicit, Operator, fits_in_memory
 from jaxlin.solvers.linalg import LinearMap, conjugate_gradients
-from jaxlin.solvers.whitening import whitened_inverse
+from jaxlin.solvers.whitening import Whitened, whiten
 
 T = TypeVar("T")
 
 _BLOCK = 2000  # unknowns that are factored, where not all of them can be
 _STEPS = 30, 5000  # of conjugate gradients: with a whole factor, and without
 _PIECE = 2**22  # entries in the predictions of several directions
+_GUARD = 1e-20  # a ridge, as a share of the diagonal
 _NULL = 1e-27  # the squared singular value of a direction that rounding hides
 
 
@@ -62,22 +63,30 @@ def factored_inverse(
         rough = diagonal_inverse(design, curvature, ridge, free & ~block)
         return lambda rhs: exact(rhs) + rough(rhs)
 
-    inner = np.flatnonzero(free[index])
-    index, gram = index[inner], curvature.gram(part).astype(float, copy=False)
-    gram = gram if len(inner) == len(gram) else gram[np.ix_(inner, inner)]
+    within = np.flatnonzero(free[index])
+    index = index[within]
+    inverse = whitened_hessian(part, curvature, ridge[index], within).inverse
+    return lambda rhs: put(np.zeros(len(rhs)), index, inverse(rhs[index]))
+
+
+def whitened_hessian(
+    design: Design, curvature: Curvature, ridge: Array, index: Array
+) -> Whitened:
+    """That of the unknowns at `index`."""
+    gram = curvature.gram(design).astype(float, copy=False)
+    gram = gram if len(index) == len(gram) else gram[np.ix_(index, index)]
 
     def product(directions: Array) -> Array:
-        whole = put(np.zeros((len(directions), part.size)), inner, directions)
-        height = 1 if part.outputs else max(1, _PIECE // part.n_rows)
+        whole = put(np.zeros((len(directions), design.size)), index, directions)
+        height = 1 if design.outputs else max(1, _PIECE // design.n_rows)
         groups = np.split(whole, range(height, len(whole), height))
         groups = [group[0] if height == 1 else group for group in groups]
-        images = [part.tdot(curvature.times(part.dot(group))) for group in groups]
-        return np.vstack(images)[:, inner]
+        images = [design.tdot(curvature.times(design.dot(group))) for group in groups]
+        return np.vstack(images)[:, index]
 
     blur = (2 * design.eps * design.offset_of_unknowns()[index]) ** 2
     noise = _NULL * abs(gram.diagonal()) + blur * fetch(curvature.diagonal().sum())
-    inverse = whitened_inverse(gram, ridge[index], product, noise)
-    return lambda rhs: put(np.zeros(len(rhs)), index, inverse(rhs[index]))
+    return whiten(gram, ridge, product, noise)
 
 
 def diagonal_inverse(
@@ -120,7 +129,7 @@ class Stages:
         """`run(preconditioner, most steps, state)` with each, while it is `unfinished`."""
         design, curvature, ridge, _ = self.system
         xp, steps = namespace(ridge), steps_worth_a_factor(design, curvature)
-        if steps >= 30 and self.factored is None:
+        if steps > _STEPS[0] and self.factored is None:
             state = run(diagonal_inverse(*self.system), steps, state)
 
         def with_factor() -> T:
@@ -142,12 +151,18 @@ def accurate_inverse(
     )
     stages = Stages(*system)
 
-    def product(v: Array) -> Array:
-        return free * (hessian.dot(v) + ridge * v)
+    # Without a factor to leave them out, rounding errors would grow along null directions.
+    guard = _GUARD * design.squares(curvature.diagonal())
 
     def solve(rhs: Array) -> Array:
-        def run(precondition: LinearMap, most: int, _: object) -> tuple[Array, Array]:
-            return conjugate_gradients(product, precondition, free * rhs, 1e-11, most)
+        def run(inverse: LinearMap, most: int, _: object) -> tuple[Array, Array]:
+            extra = 0.0 if most == _STEPS[0] else guard
+
+            def product(v: Array) -> Array:
+                return free * (hessian.dot(v) + (ridge + extra) * v)
+
+            x, reached = conjugate_gradients(product, inverse, free * rhs, 1e-11, most)
+            return x, reached & (inner(extra * x, x) <= 1e-8 * inner(x, rhs))
 
         first = xp.zeros_like(rhs), xp.asarray(False)[()]
         return stages.run(run, lambda state: ~state[1], first)[0]

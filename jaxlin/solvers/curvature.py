@@ -43,6 +43,10 @@ class Curvature(Frozen):
         """A smaller curvature, which the `dropped` predictions take no part in."""
         return self.replace(weight=self.weight * ~dropped)
 
+    def raised(self, extra: Array, weight: Array) -> Self:
+        """With a little more on each prediction, which is not yet weighted."""
+        return self.replace(weight=self.weight + extra * weight)
+
     def precise(self) -> "Curvature":
         """The same, with products that lose no digits along nearly flat directions."""
         return self
@@ -85,6 +89,10 @@ class Softmax(Curvature):
     def like(cls, share: Array) -> "Softmax":
         total = share.sum(axis=0)
         return _PreciseSoftmax(total, share / (total + (total == 0)))
+
+    def raised(self, extra: Array, weight: Array) -> Self:
+        p = self.probability + extra
+        return self.replace(probability=p / p.sum(axis=0))
 
     def precise(self) -> "Softmax":
         return _PreciseSoftmax(self.weight, self.probability)

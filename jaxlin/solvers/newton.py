@@ -22,7 +22,7 @@ from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.linesearch import search
 from jaxlin.solvers.newton_hessians import NEARLY_THERE, Hessians, Memory
 from jaxlin.solvers.problem import Problem, Trial
-from jaxlin.solvers.proximal import minimise
+from jaxlin.solvers.proximal import minimise, patience
 from jaxlin.solvers.quadratic import Quadratic
 
 
@@ -96,8 +96,8 @@ class NewtonSteps(Hessians):
                 target = theta + direction
             else:
                 model = Quadratic(hessian, theta, local.value, gradient, penalty)
-                target = minimise(model, theta, tol, 100, accuracy).theta
-                direction = target - theta
+                solved = minimise(model, theta, tol, patience(xp, 100), accuracy)
+                target, direction = solved.theta, solved.theta - theta
             descent = abs(
                 inner(downhill, direction) - penalty.rough_change(theta, target)
             )
@@ -126,6 +126,8 @@ class NewtonSteps(Hessians):
             slow = optimality > 0.5 * state.optimality
             done = (optimality <= aim) | (slow & (optimality <= resolution(eps)))
             optimality, done = tails.check(problem, trial, move, optimality, done)
+            if xp is np and not penalty.smooth:
+                done = done | (solved.n_iter == patience(xp, 100))
             done = done | ((t == 0) & (exact | (self.sample is None)))
             slow = (slow & (optimality < NEARLY_THERE)) | (t < 0.2)
             damping = memory.damping

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlin.backend import Array, Frozen, fetch, kernel, namespace
 from jaxlin.design import Design
 from jaxlin.design.sampling import draw_rows
-from jaxlin.losses import Loss, Multinomial, Squared, OfResidual
+from jaxlin.losses import Loss, Multinomial, OfResidual, Squared
 from jaxlin.solvers.curvature import Curvature, advance, curvature_type
 from jaxlin.solvers.regulariser import Regulariser
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.backend import Array, inner, loop, namespace, pick
+from jaxlin.backend import Array, Namespace, inner, loop, namespace, pick
 from jaxlin.solvers.base import Result, Solver, State, Step, iterate
 from jaxlin.solvers.block_pivots import BlockPivots
 from jaxlin.solvers.face import settle, settle_by_prox
@@ -21,6 +21,11 @@ from jaxlin.solvers.regulariser import UserRegulariser
 from jaxlin.solvers.spectral import quick_product
 
 _FACE_FOUND = 1e-4  # at this optimality the signs have all but settled
+
+
+def patience(xp: Namespace, most: int) -> int:
+    """The steps to allow. On the host a stronger method takes over from a slow fit."""
+    return min(most, 15) if xp is np else most
 
 
 def _lipschitz(q: Quadratic, product: LinearMap, metric: Array) -> Array:

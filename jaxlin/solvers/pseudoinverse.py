@@ -1,5 +1,6 @@
 """Rank and minimum-norm solutions that do not depend on the columns' units."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -50,18 +51,31 @@ def pseudoinverse(
         involved = (null * null).sum(axis=1, keepdims=True) > blur**2
         counted = xp.arange(width) < width - free_last
         size = scale if magnitude is None else scale + abs(magnitude)
-        root = _shortened(root, involved * null / scale[:, None], A, counted, size, eps)
+        root = shortest_mixtures(
+            root,
+            involved * null / scale[:, None],
+            lambda move: xp.linalg.norm(A @ move, axis=0),
+            counted,
+            size,
+            eps,
+        )
     root = root * (norm > 0)[:, None]  # an empty column's coefficient is exactly zero
     return Pseudoinverse(root, keep.sum(), singular[0] / smallest)
 
 
-def _shortened(
-    root: Array, null: Array, A: Array, counted: Array, size: Array, eps: float
+def shortest_mixtures(
+    root: Array,
+    null: Array,
+    felt: Callable[[Array], Array],
+    counted: Array,
+    size: Array,
+    eps: float,
 ) -> Array:
     """Add to each column of `root` the mixture of `null`'s that leaves the least norm.
 
     A large column can stand in for a small one at little cost in norm, until their terms
     are too large to add up. So the mixtures are damped, no more than that takes.
+    `felt` gives the size of each column's predictions, which is one for those of `root`.
     """
     xp, count = namespace(root), null.shape[1]
     # Householder QR is accurate row by row only if the large rows come first.
@@ -74,13 +88,13 @@ def _shortened(
     def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
         damping = state[1]
         q, r = xp.linalg.qr(
-            xp.concatenate([rows, damping * xp.eye(count, dtype=A.dtype)])
+            xp.concatenate([rows, damping * xp.eye(count, dtype=root.dtype)])
         )
         idle = xp.diag(r) == 0
         along = xp.linalg.solve(r + xp.diag(idle), (q[: len(rows)] * ~idle).T @ sides)
         move = null @ along
-        felt = xp.linalg.norm(A @ move, axis=0) - 16 * eps * reach(root)
-        safe = (reach(move) <= reach(root) + eps**-0.5) & (felt <= eps**0.38)
+        harm = felt(move) - 16 * eps * reach(root)
+        safe = (reach(move) <= reach(root) + eps**-0.5) & (harm <= eps**0.38)
         stronger = xp.maximum(100 * damping, 1e-3 / size.max())
         return (
             xp.where(safe.all(), root - move, root),

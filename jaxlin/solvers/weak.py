@@ -4,7 +4,7 @@ Conjugate gradients scaled by the diagonal take them for solved, since so little
 gradient points along them. Under a trace they get a small exact solve of their own.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp

@@ -6,6 +6,8 @@ those is measured by products with the data, and so on with what is left of thes
 Cholesky QR with reorthogonalisation, on only the directions that need it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
@@ -25,9 +27,12 @@ def _pivoted(unit: Array, least: float) -> tuple[Array, Array, Array]:
     return np.asfortranarray(unit[:rank, :rank]), order[:rank], order[rank:]
 
 
-def whitened_inverse(
-    gram: Array, ridge: Array, product: LinearMap, noise: Array
-) -> LinearMap:
+class Whitened(NamedTuple):
+    inverse: LinearMap
+    null: Array  # a row for each direction that the inverse leaves out
+
+
+def whiten(gram: Array, ridge: Array, product: LinearMap, noise: Array) -> Whitened:
     """Invert `gram + diag(ridge)`. `product` multiplies by `gram`, from the data.
 
     A direction v is left out, as null, if its curvature is below `noise`·v².
@@ -39,7 +44,7 @@ def whitened_inverse(
     unit /= scale[:, None]
     np.fill_diagonal(unit, present)
     lower, base, rest = _pivoted(unit, _TRUSTED)
-    rest, whitened = rest[present[rest]], np.zeros((0, len(gram)))
+    rest, whitened, null = rest[present[rest]], gram[:0], [gram[:0]]
 
     def inverse(rhs: Array) -> Array:
         x = (rhs @ whitened.T) @ whitened if len(whitened) else np.zeros(rhs.shape)
@@ -55,6 +60,7 @@ def whitened_inverse(
         image = product(left) + ridge * left
         energy, length = np.vecdot(image, left), np.sqrt(left**2 @ diagonal)
         real = energy > 2 * (left**2 @ noise)
+        null.append(left[~real])
         left, image, energy, length = (a[real] for a in (left, image, energy, length))
         left = left - inverse(image)
         # A pivot must stand clear of the products' rounding, and of what was taken out.
@@ -68,4 +74,4 @@ def whitened_inverse(
         fresh, overlap = np.hsplit(sides, [len(gram)])
         whitened = np.vstack([whitened, fresh])
         left = left[rest] - (overlap * blur[rest]).T @ fresh
-    return inverse
+    return Whitened(inverse, np.vstack([*null, left]))

@@ -12,7 +12,7 @@ from jaxlin.solvers.base import Solver, State, Step
 from jaxlin.solvers.hessian import Form, cheaper_form
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.proximal import ProximalGradient
+from jaxlin.solvers.proximal import ProximalGradient, patience
 from jaxlin.solvers.quadratic import squared_error, violation_size
 from jaxlin.solvers.reanchor import run_reanchored
 from jaxlin.solvers.regulariser import UserRegulariser
@@ -152,7 +152,7 @@ class WorkingSet(Solver):
                 solver, rough = Newton(self.tol, _REFINED_STEPS, form), False
             elif squared:
                 solver = ProximalGradient(
-                    self.tol, enough=0.02 * worst if rough else 0.0
+                    self.tol, patience(xp, 1000), 0.02 * worst if rough else 0.0
                 )
             else:
                 solver = Newton(1e3 * self.tol if rough else self.tol)
@@ -161,8 +161,8 @@ class WorkingSet(Solver):
             missed, found = survey(part, inner.theta, theta, index)
             optimality = xp.maximum(missed, inner.optimality)
             done = (missed <= aim) & (not rough)
-            if xp is np and not (squared or self.refined or inner.converged):
-                done |= inner.n_iter == solver.max_iter  # more rounds would stall too
+            if xp is np and not (rough or inner.converged.all()):
+                done |= True  # more rounds would stall too
             return State(theta, optimality, done, found)
 
         optimality, found = survey(problem, theta, theta, np.zeros(0, int))
