@@ -15,7 +15,7 @@ from jaxlin.design import Design
 from jaxlin.judge.duals import Dual
 from jaxlin.judge.gap import GRANTED, GRANTED_BY_MEAN, Yardstick, penalty_gap
 from jaxlin.solvers.accurate import Stages, on_columns
-from jaxlin.solvers.curvature import Curvature
+from jaxlin.solvers.curvature import Curvature, Softmax
 from jaxlin.solvers.linalg import LinearMap, cho_solve, cholesky, ratio
 from jaxlin.solvers.regulariser import Regulariser
 
@@ -89,10 +89,17 @@ def _newton(
     moving = free & ~_intercepts(design, penalty)
     fixed = rough + penalty.l2 * claim.theta
 
-    def run(inverse: LinearMap, most: int, last: _Search) -> _Search:
+    def apart(v: Array) -> Array:
+        """Without what all classes share, which changes no probability."""
+        if not isinstance(curvature, Softmax):
+            return v
+        v, shared = design.unflatten(v), design.unflatten(moving).all(axis=0)
+        return (v - shared * v.mean(axis=0)).reshape(-1)
+
+    def run(inverse: LinearMap, most: int, _: bool, last: _Search) -> _Search:
         def aimed(s: _Search) -> _Search:
             residual = moving * (s.gradient + fixed + ridge * s.step)
-            newton = -(moving * inverse(residual))
+            newton = -apart(moving * inverse(apart(residual)))
             size = -inner(residual, newton)
             gap = dual.gap(s.move) + claim.gap(s.gradient, granted)
             # With the free unknowns balanced, what is left is due to the others.
@@ -122,7 +129,7 @@ def _newton(
         first = aimed(last._replace(size=0 * last.size, count=0 * last.count))
         return loop(xp, lambda s: s.going & (s.count < most), step, first)
 
-    return Stages(design, curvature, ridge, free).run(run, lambda s: s.going, start)
+    return Stages((design, curvature, ridge, free)).run(run, lambda s: s.going, start)
 
 
 def _levelled(design: Design, dual: Dual, claim: Claim) -> _Search:

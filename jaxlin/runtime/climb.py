@@ -13,7 +13,7 @@ from jaxlin.runtime.data import Data
 from jaxlin.runtime.devices import like_rows
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.runtime.wide import row_space, shared_pattern
-from jaxlin.solvers.accurate import accurate_inverse, can_factor, on_columns
+from jaxlin.solvers.accurate import Factors, accurate_inverse, can_factor, on_columns
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.linesearch import search
 from jaxlin.solvers.problem import Problem
@@ -42,6 +42,7 @@ class _Ladder:
     def __init__(self, data: Data, task: Task, tol: float) -> None:
         self.data, self.task, self.tol = data, task, tol
         self.problem = data.problem(task.loss, task.regulariser(data), task.target)
+        self.factors = Factors()
         self.held, self.escape = self.problem.penalty.l2 < 0, np.zeros(0)
 
     def judged(
@@ -90,8 +91,11 @@ class _Ladder:
         part, index = on_columns(design, self.held)
         return problem.replace(design=part, penalty=penalty.at(index), known={}), index
 
-    def step(self, last: Answer) -> Iterator[Answer]:
-        """Solve the problem, or else Newton's model of it, with accurate factors."""
+    def step(self, last: Answer, gain: float) -> Iterator[Answer]:
+        """Solve the problem, or else Newton's model of it, with accurate factors.
+
+        While the last step's relative `gain` is large, a rough solution will do.
+        """
         (problem, index), verdict = self._columns(last), last.verdict
         theta, design, penalty = last.theta[index], problem.design, problem.penalty
 
@@ -119,7 +123,9 @@ class _Ladder:
             extra = 1e-6 * min(verdict.gap, verdict.scale) / (1 + start.z**2)
             curvature = curvature.raised(extra, problem.weight)
         if penalty.smooth:
-            inverse = accurate_inverse(design, curvature, penalty.l2, theta == theta)
+            inverse = accurate_inverse(
+                design, curvature, penalty.l2, theta == theta, self.factors, 1e-2
+            )
             targets = iter([theta + inverse(downhill)])
         else:
             model, scale = (
@@ -127,13 +133,24 @@ class _Ladder:
                 (verdict.scale,) * 2,
             )
             targets = (
-                end[0] for end in interior.to_the_end(problem, theta, scale, model)
+                end[0]
+                for end in interior.to_the_end(
+                    problem, theta, scale, model, None, min(0.01 * gain**2, 1e-5)
+                )
             )
         for target in targets:
             target = problem.canonical(target)
             step = target - theta
             descent = abs(downhill @ step - penalty.rough_change(theta, target))
-            length = search(problem, start, theta, target, step, descent, 1.0)[1].length
+            length = search(
+                problem,
+                start,
+                theta,
+                target,
+                step,
+                descent,
+                16.0 if penalty.smooth and not verdict.escape.any() else 1.0,
+            )[1].length
             yield self.judged(whole(target if length == 1 else theta + length * step))
 
     def of(self, fit: Fit) -> Answer:
@@ -195,9 +212,10 @@ class _Ladder:
         """Step for as long as that helps. Returns the best answer, and the steps so far."""
         most = min(self.task.max_iter or solvers.Solver.max_iter, steps + _STEPS)
         last, idle = self.origin() if best.verdict.blurred else best, 0
+        gain = last.verdict.optimality**2
         while not self.passes(best) and steps < most and idle < _PATIENCE:
             steps, before, found = steps + 1, last.verdict, []
-            for answer in self.step(last):
+            for answer in self.step(last, gain):
                 if self.passes(answer):
                     return answer, steps
                 found.append(answer)
@@ -206,8 +224,8 @@ class _Ladder:
             if not np.isfinite(now.optimality):
                 break
             best = last if last.beats(best) else best
-            gain = before.objective - now.objective
-            idle += not (gain > 1e-10 * now.scale or now.gap < 0.7 * before.gap)
+            gain = max(before.objective - now.objective, 0) / now.scale
+            idle += not (gain > 1e-10 or now.gap < 0.7 * before.gap)
         return best, steps
 
 

@@ -13,7 +13,7 @@ from jaxlin.backend import Array
 from jaxlin.runtime.central_path import CentralPath, Point
 from jaxlin.runtime.devices import to_host
 from jaxlin.solvers import AugmentedLagrangian
-from jaxlin.solvers.accurate import accurate_inverse
+from jaxlin.solvers.accurate import Factors, accurate_inverse
 from jaxlin.solvers.base import Result, run
 from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.hessian import Explicit, cheaper_form
@@ -96,23 +96,26 @@ def to_the_end(
     scale: tuple[float, float],
     model: Local | None = None,
     sigma: float | None = None,
+    gap: float = 0.0,
 ) -> Iterator[tuple[Array, Array, float | None]]:
     """The end of the path: θ, the rows' slopes, and σ. The objective is within `scale`.
 
     First with exact zeros and bounds, and then, should those have cost anything, without.
+    A relative `gap` ends the path early.
     """
-    design, everywhere = problem.design, np.ones(problem.design.size, bool)
+    design, factors = problem.design, Factors()
 
-    def invert(
-        curvature: Curvature, ridge: Array, free: Array = everywhere
-    ) -> LinearMap:
+    def invert(curvature: Curvature, ridge: Array, free: Array = None) -> LinearMap:
+        if free is None:
+            return accurate_inverse(design, curvature, ridge, ridge >= 0, factors)
         return accurate_inverse(design, curvature, ridge, free)
 
     path = CentralPath(problem, invert, model, sigma)
     point = path.start(theta, scale[1])[0]
-    point = _follow(path, point, _GAPS[1], _STEPS[1], scale)[0]
+    point = _follow(path, point, max(gap, _GAPS[1]), _STEPS[1], scale)[0]
     yield _finish(path, point)
-    yield _answer(path, point)
+    if gap <= _GAPS[1]:
+        yield _answer(path, point)
 
 
 def _answer(path: CentralPath, point: Point) -> tuple[Array, Array, float | None]:
@@ -130,7 +133,9 @@ def _finish(path: CentralPath, point: Point) -> tuple[Array, Array, float | None
     closing, away = on_kink[path.count :], point.theta[index] - path.target
     if closing.any():
         # A term that is too faint to have been felt yet only looks closed.
-        cheap = away**2 * design.squares(hessian[0].diagonal())[index] <= path.gap(point)
+        cheap = away**2 * design.squares(hessian[0].diagonal())[index] <= path.gap(
+            point
+        )
         closing &= cheap | (abs(away + step.theta[index]) <= 0.3 * abs(away))
     if np.isfinite(step.theta.sum()):
         point = point.moved(1.0 if reach > 0.9 else reach, step)

@@ -1,5 +1,6 @@
 """Newton systems solved to accuracy, whatever their conditioning and size."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -13,10 +14,13 @@ from jaxlin.solvers.linalg import LinearMap, conjugate_gradients
 from jaxlin.solvers.whitening import Whitened, whiten
 
 T = TypeVar("T")
+#: A Hessian, a ridge on its diagonal, and the unknowns that are free.
+System = tuple[Design, Curvature, Array, Array]
 
 _BLOCK = 2000  # unknowns that are factored, where not all of them can be
 _STEPS = 30, 5000  # of conjugate gradients: with a whole factor, and without
 _PIECE = 2**22  # entries in the predictions of several directions
+_EXACT = 1e-10  # the share of a residual that is left
 _GUARD = 1e-20  # a ridge, as a share of the diagonal
 _NULL = 1e-27  # the squared singular value of a direction that rounding hides
 
@@ -76,12 +80,16 @@ def whitened_hessian(
     gram = curvature.gram(design).astype(float, copy=False)
     gram = gram if len(index) == len(gram) else gram[np.ix_(index, index)]
 
+    single, outputs = design.replace(outputs=None), design.outputs or 1
+
     def product(directions: Array) -> Array:
         whole = put(np.zeros((len(directions), design.size)), index, directions)
-        height = 1 if design.outputs else max(1, _PIECE // design.n_rows)
-        groups = np.split(whole, range(height, len(whole), height))
-        groups = [group[0] if height == 1 else group for group in groups]
-        images = [design.tdot(curvature.times(design.dot(group))) for group in groups]
+        height = max(1, _PIECE // (design.n_rows * outputs))
+        images = []
+        for group in np.split(whole, range(height, len(whole), height)):
+            move = single.dot(group.reshape(-1, design.width))
+            pull = curvature.times(move.reshape(len(group), outputs, -1))
+            images.append(single.tdot(pull.reshape(move.shape)).reshape(group.shape))
         return np.vstack(images)[:, index]
 
     blur = (2 * design.eps * design.offset_of_unknowns()[index]) ** 2
@@ -111,58 +119,74 @@ def steps_worth_a_factor(design: Design, curvature: Curvature) -> int:
     return int(min(factor / (product + 20 * n * outputs + 1e5), _STEPS[1] / 5))
 
 
-class Stages:
-    """Preconditioners: the diagonal until a factor would have paid, and then a factor."""
+@dataclasses.dataclass
+class Factors:
+    """What the solves with one Hessian leave for those with the next."""
 
-    def __init__(
-        self, design: Design, curvature: Curvature, ridge: Array, free: Array
-    ) -> None:
-        self.system = design, curvature, ridge, free
+    last: LinearMap | None = None
+    reusable: bool = True  # no earlier factor has yet failed as a preconditioner
+
+
+class Stages:
+    """Preconditioners: one that is at hand until a factor would have paid, then that."""
+
+    def __init__(self, system: System, earlier: Factors | None = None) -> None:
+        self.system, self.earlier = system, earlier or Factors()
         self.factored: LinearMap | None = None
 
     def run(
         self,
-        run: Callable[[LinearMap, int, T], T],
+        run: Callable[[LinearMap, int, bool, T], T],
         unfinished: Callable[[T], Array],
         state: T,
     ) -> T:
-        """`run(preconditioner, most steps, state)` with each, while it is `unfinished`."""
-        design, curvature, ridge, _ = self.system
+        """`run(preconditioner, most steps, is a whole factor, state)` while `unfinished`."""
+        (design, curvature, ridge, _), earlier = self.system, self.earlier
         xp, steps = namespace(ridge), steps_worth_a_factor(design, curvature)
-        if steps > _STEPS[0] and self.factored is None:
-            state = run(diagonal_inverse(*self.system), steps, state)
+        whole = can_factor(design.size)
+        if steps > _STEPS[0] and self.factored is None and earlier.reusable:
+            first = earlier.last or diagonal_inverse(*self.system)
+            state = run(first, steps, whole and earlier.last is not None, state)
 
         def with_factor() -> T:
             inverse = self.factored or factored_inverse(*self.system)
-            self.factored = inverse if xp is np else None
-            return run(inverse, _STEPS[not can_factor(design.size)], state)
+            if xp is np and self.factored is None:
+                earlier.reusable = earlier.reusable and earlier.last is None
+                self.factored = earlier.last = inverse
+            return run(inverse, _STEPS[not whole], whole, state)
 
         return branch(xp, unfinished(state), with_factor, lambda: state)
 
 
 def accurate_inverse(
-    design: Design, curvature: Curvature, ridge: Array, free: Array
+    design: Design,
+    curvature: Curvature,
+    ridge: Array,
+    free: Array,
+    earlier: Factors | None = None,
+    tol: float = _EXACT,
 ) -> LinearMap:
-    """Solves with the Hessian plus `ridge` on the `free` unknowns, to rounding level."""
-    xp, (design, curvature) = namespace(ridge), curvature.active(design)
-    hessian, system = (
-        Operator(design, curvature, None),
-        (design, curvature, ridge, free),
-    )
-    stages = Stages(*system)
+    """Solves with the Hessian plus `ridge` on the `free` unknowns, to rounding level.
 
-    # Without a factor to leave them out, rounding errors would grow along null directions.
-    guard = _GUARD * design.squares(curvature.diagonal())
+    A larger `tol` applies only once a factor shows every direction.
+    """
+    xp, (design, curvature) = namespace(ridge), curvature.active(design)
+    hessian = Operator(design, curvature, None)
+    stages = Stages((design, curvature, ridge, free), earlier)
 
     def solve(rhs: Array) -> Array:
-        def run(inverse: LinearMap, most: int, _: object) -> tuple[Array, Array]:
-            extra = 0.0 if most == _STEPS[0] else guard
+        def run(
+            inverse: LinearMap, most: int, whole: bool, _: object
+        ) -> tuple[Array, Array]:
+            # With no factor to leave them out, rounding would grow along null directions.
+            guard = 0.0 if whole else _GUARD * design.squares(curvature.diagonal())
 
             def product(v: Array) -> Array:
-                return free * (hessian.dot(v) + (ridge + extra) * v)
+                return free * (hessian.dot(v) + (ridge + guard) * v)
 
-            x, reached = conjugate_gradients(product, inverse, free * rhs, 1e-11, most)
-            return x, reached & (inner(extra * x, x) <= 1e-8 * inner(x, rhs))
+            aim = tol if whole else _EXACT
+            x, reached = conjugate_gradients(product, inverse, free * rhs, aim, most)
+            return x, reached & (inner(guard * x, x) <= 1e-8 * inner(x, rhs))
 
         first = xp.zeros_like(rhs), xp.asarray(False)[()]
         return stages.run(run, lambda state: ~state[1], first)[0]

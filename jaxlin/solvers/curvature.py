@@ -138,7 +138,7 @@ class Softmax(Curvature):
 class _PreciseSoftmax(Softmax):
     def times(self, move: Array) -> Array:
         # Taking the mean off twice leaves nothing of a move that all classes share.
-        return super().times(move - (self.probability * move).sum(axis=0))
+        return super().times(move - (self.probability * move).sum(-2, keepdims=True))
 
 
 def curvature_type(loss: Loss) -> type[Curvature]:
@@ -187,4 +187,4 @@ def _edge(weight: Array, p: Array, pair: Array) -> Array:
 @kernel
 def _softmax_times(weight: Array, p: Array, move: Array) -> Array:
     pulled = p * move
-    return (pulled - p * pulled.sum(axis=0)) * weight
+    return (pulled - p * pulled.sum(axis=-2, keepdims=True)) * weight
