@@ -52,9 +52,38 @@ def fetch(array: Array) -> Array:
     return jax.device_get(array)[()]
 
 
+def _program(
+    function: Callable[..., T], jit: Callable[..., Any], *signature: Any
+) -> Callable[..., T]:
+    # JAX keeps compiled code while the function lives, so each gets its own.
+    return jit(functools.wraps(function)(lambda *args: function(*args)))
+
+
+# Compiled code holds memory mappings, over a hundred for a loop, and the process dies
+# when Linux's 65,530 run out.
+_loops = functools.lru_cache(32)(_program)
+_kernels = functools.lru_cache(512)(_program)
+
+
+def bounded_jit(
+    function: Callable[..., T], large: bool = False, **options: Any
+) -> Callable[..., T]:
+    """`jax.jit` that keeps programs only for the shapes that were used most recently."""
+    jit = functools.partial(jax.jit, **options)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> T:
+        leaves, tree = jax.tree_util.tree_flatten(args)
+        shapes = [leaf.shape for leaf in leaves if hasattr(leaf, "dtype")]
+        recent = _loops if large else _kernels
+        return recent(function, jit, tree, *shapes)(*args)
+
+    return call
+
+
 def kernel(function: Callable[..., T]) -> Callable[..., T]:
     """Compile `function` as one unit when its first argument lives on a device."""
-    compiled = jax.jit(function)
+    compiled = bounded_jit(function)
 
     @functools.wraps(function)
     def dispatch(first: Any, *rest: Any) -> T:

@@ -242,13 +242,12 @@ def test_stopping_rules():
         assert model.converged_ and model.score(X, y) > 0.99
 
 
-def test_new_numbers_and_nearby_sizes_share_a_kernel():
+def test_new_numbers_and_nearby_sizes_share_a_kernel(compilations):
     _, X, y = table()
     jl.SGDRegressor().fit(X, y)
-    kernel = staging.compiled(epochs._advance, True, False)
-    count = kernel._cache_size()
+    compilations.clear()
     jl.SGDRegressor(alpha=0.01, eta0=0.1, tol=0.01, max_iter=500).fit(X[:333], y[:333])
-    assert kernel._cache_size() == count > 0
+    assert not compilations
 
 
 def test_sweep_equals_separate_fits():

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import Array, fetch, kernel, static
+from jaxlin.backend import Array, bounded_jit, fetch, kernel, static
 from jaxlin.design.dense import Dense, column_means, is_mild
 from jaxlin.design.sampling import draw_rows
 from jaxlin.design.shards import EVERYWHERE, Shards, fold_blocks
@@ -54,7 +54,7 @@ class Resident(Dense):
             return fetch(_gram(shards, ones, self.values, self.shift, weight, extra))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(bounded_jit, static_argnums=(0, 1))
 def _sample(shards: Shards, size: int, values: Array, weight: Array) -> Array:
     def draw(values: Array, weight: Array) -> tuple[Array, Array]:
         count = -(-size // shards.total(1))
@@ -65,7 +65,7 @@ def _sample(shards: Shards, size: int, values: Array, weight: Array) -> Array:
     return shards.map(draw, rows, rows)(values, weight)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(bounded_jit, static_argnums=(0, 1))
 def _gram(
     shards: Shards, ones: bool, values: Array, shift: Array, weight: Array, extra: Array
 ) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.aligned import aligned_zeros
-from jaxlin.backend import Array, on_device
+from jaxlin.backend import Array, bounded_jit, on_device
 from jaxlin.design.batches import SparseRows, power_of_two
 from jaxlin.design.shards import EVERYWHERE
 from jaxlin.runtime import staging
@@ -43,6 +43,9 @@ def _advance(
     """
     given = table.layout(), EVERYWHERE, EVERYWHERE, EVERYWHERE
     return table.shards.map(_passes, given, EVERYWHERE)(table, lanes, orders, controls)
+
+
+_advance_accelerated = bounded_jit(_advance, large=True)
 
 
 def _passes(
@@ -114,7 +117,7 @@ class Feeder:
         brief = self.step_cost < _BRIEF_STEP
         scatters = isinstance(rows, SparseRows) and entries > SMALL
         self.advance = (
-            jax.jit(_advance)
+            _advance_accelerated
             if self.accelerated
             else staging.compiled(_advance, brief, scatters)
         )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.backend import Array, namespace
+from jaxlin.backend import Array, bounded_jit, namespace
 from jaxlin.design import Dense
 from jaxlin.design.shards import EVERYWHERE, Shards, fold_blocks
 from jaxlin.runtime.blocks import host_matrix
@@ -113,7 +113,7 @@ def _table(
     return table, sums
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(bounded_jit, static_argnums=0)
 def _factors(
     shards: Shards, X: Array, columns: tuple[Array, ...], shift: Array
 ) -> tuple[Array, Array]:

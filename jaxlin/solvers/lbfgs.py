@@ -3,10 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-
-from jaxlin.backend import Array, fetch, inner, namespace, static
+from jaxlin.backend import Array, bounded_jit, fetch, inner, namespace, static
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.solvers import scaling
 from jaxlin.solvers.base import Solver, State, Step, first_state, resolution
@@ -26,12 +23,12 @@ def _transformation(memory: int) -> Any:
     return optax.scale_by_lbfgs(memory)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(bounded_jit, large=True, static_argnums=0)
 def _remember(memory: int, point: Array) -> Any:
     return _transformation(memory).init(point)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+@functools.partial(bounded_jit, large=True, static_argnums=0, donate_argnums=1)
 def _uphill(memory: int, pairs: Any, gradient: Array, point: Array) -> Any:
     # Only this compiles when the data is on the host, and it never sees a row.
     return _transformation(memory).update(gradient, pairs, point)
@@ -86,5 +83,5 @@ class LBFGS(Solver):
             )
 
         trial = Trial(xp.zeros((), theta.dtype)[()], z, local)
-        pairs = _remember(self.memory, jnp.asarray(theta))
+        pairs = _remember(self.memory, theta)
         return step, first_state(theta, _History(trial, pairs))

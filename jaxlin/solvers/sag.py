@@ -8,7 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, fetch, kernel, loop, namespace, pick, static
+from jaxlin.backend import (
+    Array,
+    Frozen,
+    bounded_jit,
+    fetch,
+    kernel,
+    loop,
+    namespace,
+    pick,
+    static,
+)
 from jaxlin.design.batches import Rows, traced_rows
 from jaxlin.design.shards import EVERYWHERE, Shards
 from jaxlin.losses import Loss, PiecewiseLinear
@@ -49,7 +59,7 @@ class _Steps(Frozen):
     unbiased: bool = static()
 
 
-@functools.partial(jax.jit, donate_argnums=3)
+@functools.partial(bounded_jit, large=True, donate_argnums=3)
 def _visit(
     table: Table, steps: _Steps, draws: tuple[Array, ...], state: tuple[Array, ...]
 ) -> tuple[Array, ...]:
