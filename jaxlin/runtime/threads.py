@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -40,8 +40,10 @@ class _BlasScope:
             counts = [library.num_threads for library in _blas().lib_controllers]
             self.width = min(counts or [os.cpu_count() or 1])
             with _blas().limit(limits=1):
+                _owns_blas.set(True)
                 yield self.width
         finally:
+            _owns_blas.set(False)
             self.owner.release()
 
 
@@ -58,6 +60,26 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 single_blas = _BlasScope()
 _is_worker = contextvars.ContextVar("is_worker", default=False)
+_owns_blas = contextvars.ContextVar("owns_blas", default=False)
+
+
+def _in_pool(call: Callable[[], T]) -> Future[T]:
+    """Start `call` on one of our threads, or make it here if they take no more work."""
+    limited = _owns_blas.get()
+
+    def work() -> T:
+        # MKL and OpenMP keep a limit for each thread. Where there is only one, the
+        # owner holds it at one until this call ends, so nothing needs to be restored.
+        for library in _blas().lib_controllers if limited else ():
+            library.set_num_threads(1)
+        return call()
+
+    try:
+        return _pool(os.getpid()).submit(work)
+    except RuntimeError:  # Python shuts every pool down when the main thread ends
+        done = Future[T]()
+        done.set_result(call())
+        return done
 
 
 def share_out(work: Callable[[Iterator[slice]], T], count: int, block: int) -> list[T]:
@@ -86,7 +108,7 @@ def share_out(work: Callable[[Iterator[slice]], T], count: int, block: int) -> l
             functools.partial(contextvars.copy_context().run, share, *span)
             for span in zip(edges, edges[1:], strict=False)
         ]
-        futures = [_pool(os.getpid()).submit(call) for call in calls[1:]]
+        futures = [_in_pool(call) for call in calls[1:]]
         try:
             return [calls[0](), *(future.result() for future in futures)]
         finally:
