@@ -153,6 +153,17 @@ def test_host_data_that_fits_moves_once(puts, monkeypatch):
     assert [shape for shape, _ in puts if shape[-1] == 20] == [X.shape]
 
 
+@pytest.mark.parametrize("room", [False, True])
+def test_big_endian_data_reaches_a_device(request, monkeypatch, room):
+    X, y = regression(15_001, 20)
+    expected = jl.LogisticRegression().fit(X, y > 0).coef_
+    sent = request.getfixturevalue("puts")
+    monkeypatch.setattr(data, "has_room", lambda device, size: room)
+    found = jl.LogisticRegression().fit(X.astype(">f8"), y > 0).coef_
+    assert sent
+    assert_allclose(found, expected, atol=1e-5)
+
+
 def test_sparse_data_stays_on_the_host(puts):
     X, y = regression(15_001, 20)
     jl.Ridge().fit(sparse.csr_array(X), y)

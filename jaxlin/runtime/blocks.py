@@ -15,7 +15,7 @@ from jaxlin.backend import Array, Frozen, static
 from jaxlin.design import Dense, Matrix, Resident
 from jaxlin.design.dense import is_mild
 from jaxlin.design.sampling import draw_rows
-from jaxlin.runtime.devices import full_precision
+from jaxlin.runtime.devices import full_precision, native
 from jaxlin.runtime.progress import rows_read
 from jaxlin.runtime.threads import add_up, for_each, in_shares
 
@@ -162,7 +162,7 @@ class Blocks(Frozen):
         for start in range(0, sent, full):
             span = slice(start, start + full)
             with full_precision():
-                block = jax.device_put(self.raw(span), self.device)
+                block = jax.device_put(native(self.raw(span)), self.device)
                 gram = gram + term(span, Resident(block, self.shift))
             if (report := rows_read.get()) is not None:
                 report(full)

@@ -14,7 +14,7 @@ from jaxlin.design import Design, Matrix, Resident, Sparse
 from jaxlin.losses import Loss, Multinomial
 from jaxlin.runtime.blocks import Blocks, host_matrix
 from jaxlin.runtime.csr import CSR
-from jaxlin.runtime.devices import accelerator, has_room, like_rows, to_host
+from jaxlin.runtime.devices import accelerator, has_room, like_rows, native, to_host
 from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.regulariser import Regulariser
 
@@ -38,7 +38,7 @@ def accelerated(matrix: Matrix, whole: bool) -> Matrix:
         return matrix
     device = accelerator()
     if whole and device is not None and has_room(device, matrix.entries * 8):
-        return Resident(jax.device_put(matrix.values, device), matrix.shift)
+        return Resident(jax.device_put(native(matrix.values), device), matrix.shift)
     return matrix.replace(device=device)
 
 

@@ -1,6 +1,10 @@
 """Where data lives: on the host, on one accelerator, or sharded by rows."""
 
 import contextlib
+import functools
+import glob
+import importlib.util
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +16,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlin.backend import Array, on_device
 
-_HOST = 1  # DLPack's code for ordinary memory
+_HOST = 1, 3, 11  # DLPack's codes for ordinary memory, and that pinned by CUDA or ROCm
+_GPU_DRIVERS = "/dev/nvidia*", "/dev/nvhost*", "/dev/kfd", "/dev/dxg"
+_PLUGIN_PATHS = "PJRT_NAMES_AND_LIBRARY_PATHS"
 
 
 def without_mesh() -> contextlib.AbstractContextManager[Any]:
@@ -29,11 +35,28 @@ def full_precision() -> Iterator[None]:
         yield
 
 
-def accelerator() -> Any:
-    """JAX's default device, unless that is the CPU."""
+def default_device() -> Any:
+    """Where JAX computes. Asking starts its backend, after which a forked child hangs."""
     device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
-    device = jax.local_devices(backend=device)[0] if isinstance(device, str) else device
-    return None if device.platform == "cpu" else device
+    return jax.local_devices(backend=device)[0] if isinstance(device, str) else device
+
+
+def accelerator() -> Any:
+    """JAX's default device, if that is a GPU. Others, such as TPUs, have no float64."""
+    config: Any = jax.config
+    if config.jax_default_device is None and (
+        config.jax_platforms == "cpu" or not _may_have_gpu()
+    ):
+        return None
+    device = default_device()
+    return device if device.platform in ("gpu", "cuda", "rocm") else None
+
+
+@functools.cache
+def _may_have_gpu() -> bool:
+    """Whether there is a driver and a JAX plugin for one, found without starting JAX."""
+    plugin = importlib.util.find_spec("jax_plugins") or os.getenv(_PLUGIN_PATHS)
+    return bool(plugin) and any(map(glob.glob, _GPU_DRIVERS))
 
 
 def has_room(device: Any, size: int) -> bool:
@@ -44,18 +67,33 @@ def has_room(device: Any, size: int) -> bool:
 
 def is_device_array(X: Any) -> bool:
     """A JAX array, or one that DLPack can turn into one (PyTorch, CuPy)."""
-    return not isinstance(X, np.ndarray) and hasattr(X, "__dlpack__")
+    if isinstance(X, np.ndarray) or not hasattr(X, "__dlpack__"):
+        return False
+    # Arrow has no `dtype`. Its DLPack refuses nulls, flags and words; NumPy takes them.
+    return hasattr(X, "dtype") or not hasattr(X, "__array__")
+
+
+def _from_dlpack(X: Any) -> Array:
+    in_host_memory = X.__dlpack_device__()[0] in _HOST
+    rare = "bfloat16" in str(getattr(X, "dtype", ""))  # NumPy lacks it
+    if hasattr(X, "resolve_neg"):
+        # DLPack refuses PyTorch's gradients, and drops a sign that it has put off applying.
+        X = X.detach().resolve_neg()
+        if in_host_memory:
+            return np.from_dlpack(X.float() if rare else X)
+        X = X.contiguous()  # JAX takes no gaps between the entries
+    elif in_host_memory and not rare:
+        return np.from_dlpack(X)
+    elif hasattr(X, "flags") and not X.flags.c_contiguous:
+        X = X.copy()
+    with jax.enable_x64(True):  # or float64 would be cut to float32
+        return jax.dlpack.from_dlpack(X)
 
 
 def adopt(X: Any) -> Array:
-    """A view of a device array: as NumPy if it is in plain host memory, else as JAX."""
+    """A view of a device array: as NumPy if it is in host memory, else as JAX."""
     if not isinstance(X, jax.Array):
-        # DLPack refuses PyTorch's gradients, and drops a sign that it has put off applying.
-        X = X.detach().resolve_neg() if hasattr(X, "resolve_neg") else X
-        if X.__dlpack_device__()[0] == _HOST and "bfloat16" not in str(X.dtype):
-            return np.from_dlpack(X)
-        with jax.enable_x64(True):  # or float64 would be cut to float32
-            return jax.dlpack.from_dlpack(X.contiguous() if hasattr(X, "stride") else X)
+        return _from_dlpack(X)
     sharding = X.sharding
     if isinstance(sharding, NamedSharding):
         # With automatic axes, the compiler places the sums over rows by itself.
@@ -70,9 +108,22 @@ def hand_back(answer: Array, X: Any, axis: int = 0) -> Any:
     """`answer`, whose `axis` runs along the rows of X, as the kind of array that X is."""
     if not is_device_array(X) or answer.dtype.kind not in "fiub":
         return answer  # words cannot live on a device
-    if not isinstance(X, jax.Array):
-        return sys.modules[type(X).__module__.partition(".")[0]].from_dlpack(answer)
-    return jax.device_put(answer, _along_rows(X, axis))
+    if isinstance(X, jax.Array):
+        return jax.device_put(answer, _along_rows(X, axis))
+    for kind in reversed(type(X).__mro__):  # a subclass may come from any module
+        library = sys.modules.get(kind.__module__.partition(".")[0])
+        if library is not None and hasattr(library, "from_dlpack"):
+            return library.from_dlpack(answer)
+    return to_host(answer)
+
+
+def native(values: Array) -> Array:
+    """A host array in a byte order and a precision that devices and DLPack can read."""
+    if values.dtype.char == "g":  # long double
+        return values.astype(float)
+    if values.dtype.isnative:
+        return values
+    return values.astype(values.dtype.newbyteorder("="))
 
 
 def _along_rows(X: Array, axis: int) -> Any:

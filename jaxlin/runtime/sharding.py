@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from scipy import sparse
 
 from jaxlin.backend import Array, fetch, kernel, on_device
-from jaxlin.runtime.devices import full_precision, to_host
+from jaxlin.runtime.devices import full_precision, native, to_host
 
 # Padding is a copy of a real row, so it is in every loss's domain. Its weight is zero to
 # all arithmetic, and the sign tells it from a row that the user gave no weight.
@@ -69,7 +69,7 @@ def shard_rows(
     if offset is not None:
         offset = _per_row(_as_numbers(offset, "offset"), n, "offset")
     if y is not None:
-        y = _per_row(np.atleast_1d(to_host(y)), n, "y")
+        y = _per_row(np.atleast_1d(_whole(y, "y")), n, "y")
     mesh = Mesh(np.array(jax.devices()), ("rows",)) if mesh is None else mesh
     with full_precision():
         layout = _Layout.of(X.shape, mesh, local and jax.process_count() > 1)
@@ -93,8 +93,14 @@ def _has_padding(weight: Array) -> Array:
     return jnp.signbit(weight).any()
 
 
+def _whole(values: Any, name: str) -> Array:
+    if np.ma.is_masked(values):
+        raise ValueError(f"Input {name} has masked values. Drop or impute them.")
+    return np.asarray(to_host(values))
+
+
 def _as_numbers(values: Any, name: str) -> Array:
-    values = np.asarray(to_host(values))
+    values = _whole(values, name)
     if values.dtype.kind in "SUcMm":
         raise ValueError(f"{name} must hold real numbers, not {values.dtype}.")
     return values.astype(float) if values.dtype.kind == "O" else values
@@ -148,7 +154,7 @@ class _Layout(NamedTuple):
                 raise ValueError("With local=True, encode the labels as numbers first.")
             return rows(0, total)
         shards = [
-            jax.device_put(rows(self.first[device], self.height), device)
+            jax.device_put(native(rows(self.first[device], self.height)), device)
             for device in self.sharding.addressable_devices
         ]
         shape = total, *values.shape[1:]

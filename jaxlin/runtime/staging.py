@@ -15,7 +15,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxlin.aligned import ALIGNMENT, aligned_zeros
-from jaxlin.backend import OLD_EMITTERS, Array, kernel, on_device
+from jaxlin.backend import OLD_EMITTERS, Array, bounded_jit, kernel, on_device
 from jaxlin.design import Sparse
 from jaxlin.design.batches import (
     BorrowedRows,
@@ -26,7 +26,7 @@ from jaxlin.design.batches import (
 )
 from jaxlin.design.tiles import WIDEST_TILE, cut_rows
 from jaxlin.runtime.blocks import SMALL
-from jaxlin.runtime.devices import accelerator
+from jaxlin.runtime.devices import default_device
 from jaxlin.runtime.threads import for_each
 
 T = TypeVar("T")
@@ -48,12 +48,12 @@ def compiled(
     # scatters are five times slower.
     if OLD_EMITTERS and not scatters:
         options["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(function, compiler_options=options or None)
+    return bounded_jit(function, large=True, compiler_options=options or None)
 
 
 def beside(values: Any) -> contextlib.AbstractContextManager[Any]:
     """Keep work on host data on the CPU, where short steps are quicker."""
-    if on_device(values) or accelerator() is None:
+    if on_device(values) or default_device().platform == "cpu":
         return contextlib.nullcontext()
     try:
         return jax.default_device(jax.local_devices(backend="cpu")[0])
