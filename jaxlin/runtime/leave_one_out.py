@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from jaxlin.backend import Array, kernel
+from jaxlin.runtime import leverage
 from jaxlin.runtime.data import Data, dense_rows
 from jaxlin.runtime.devices import to_host
 from jaxlin.runtime.factor import factorise
@@ -16,6 +17,7 @@ from jaxlin.solvers.hessian import require_memory
 from jaxlin.solvers.regulariser import Terms, spread_out
 
 _DECADES = 8  # of alpha that one factorisation serves
+_DOUBT = 0.35  # the power of eps within which a leverage counts as close to one
 
 
 def residuals(data: Data, factor: Array, alphas: Array) -> Array:
@@ -30,12 +32,17 @@ def residuals(data: Data, factor: Array, alphas: Array) -> Array:
         require_memory(
             int((n * data.design.size) ** 0.5), "Leave-one-out cross-validation"
         )
-        return _few_rows(data, factor, alphas)
-    require_memory(data.design.size, "Leave-one-out cross-validation")
-    l2 = spread_out(Terms(factor), data.design, np, float).l2
-    result = np.empty((len(alphas), len(data.y), n))
-    for group in _bands(alphas):
-        result[group] = _many_rows(data, l2, alphas[group])
+        result, doubtful = _few_rows(data, factor, alphas)
+    else:
+        require_memory(data.design.size, "Leave-one-out cross-validation")
+        l2 = spread_out(Terms(factor), data.design, np, float).l2
+        result = np.empty((len(alphas), len(data.y), n))
+        doubtful = np.empty((len(alphas), n), bool)
+        for group in _bands(alphas):
+            result[group], doubtful[group] = _many_rows(data, l2, alphas[group])
+    for k in np.flatnonzero(doubtful.any(axis=1)):
+        rows = np.flatnonzero(doubtful[k])
+        result[k][:, rows] = leverage.residuals(data, alphas[k] * factor, rows)
     return result
 
 
@@ -44,8 +51,11 @@ def _bands(alphas: Array) -> Iterator[Array]:
     return (np.flatnonzero(band == value) for value in np.unique(band))
 
 
-def _many_rows(data: Data, l2: Array, alphas: Array) -> Array:
-    """Each residual is the ordinary one divided by one less the row's leverage."""
+def _many_rows(data: Data, l2: Array, alphas: Array) -> tuple[Array, Array]:
+    """Each residual is the ordinary one divided by one less the row's leverage.
+
+    Also says where that divisor is too small to trust, as (alphas, rows).
+    """
     design, moments, n = data.design, data.moments, data.matrix.shape[0]
     # In a basis that whitens one of the penalised problems, all of them are diagonal.
     middle = np.sqrt(alphas.min() * alphas.max())
@@ -59,19 +69,21 @@ def _many_rows(data: Data, l2: Array, alphas: Array) -> Array:
         to_host(data.shares),
     )
     result = np.empty((len(alphas), len(response), n))
+    doubtful = np.empty((len(alphas), n), bool)
 
     def fill(span: Any) -> None:
         rows = (design if data.on_device else design.rows(span)).dot(basis)
         fitted, reach = map(to_host, _project(rows, coef, shrink))
         miss = response[:, span] - fitted.reshape(len(alphas), len(response), -1)
-        leverage = reach * shares[span]
-        np.divide(miss, (1 - leverage)[:, None], out=result[..., span])
+        slack = 1 - reach * shares[span]
+        np.divide(miss, slack[:, None], out=result[..., span])
+        doubtful[:, span] = slack < design.eps**_DOUBT
 
     if data.on_device:
         fill(slice(None))
     else:
         for_each(fill, n, max(512, 2**17 // len(basis)))
-    return result
+    return result, doubtful
 
 
 @kernel
@@ -79,7 +91,7 @@ def _project(rows: Array, coef: Array, shrink: Array) -> tuple[Array, Array]:
     return coef @ rows, shrink @ (rows * rows)
 
 
-def _few_rows(data: Data, factor: Array, alphas: Array) -> Array:
+def _few_rows(data: Data, factor: Array, alphas: Array) -> tuple[Array, Array]:
     """Leverages are close to one here, so work with what the fit leaves instead."""
     data.squares()
     counted = data.shares > 0
@@ -105,11 +117,15 @@ def _few_rows(data: Data, factor: Array, alphas: Array) -> Array:
     response = centred[:, counted] * root.T
     miss = (kept[:, None] * (response @ left)) @ left.T / root.T
     result = np.zeros((len(alphas), *data.y.shape))
-    result[..., counted] = miss / (kept @ (left**2).T)[:, None]
+    slack = kept @ (left**2).T
+    result[..., counted] = miss / slack[:, None]
+    doubtful = np.zeros((len(alphas), len(counted)), bool)
+    largest = kept.max(axis=1, keepdims=True, initial=0)
+    doubtful[:, counted] = slack <= data.design.eps**_DOUBT * largest
     if not counted.all():
         # Leaving out a row without weight changes nothing: it gets the whole fit's miss.
         dual = (response @ left) / (energy + alphas[:, None])[:, None] @ left.T
         rest = centred - (dual @ (root * rows[counted])) @ rows.T
         rest -= rest[..., counted] * root.T @ np.linalg.pinv(fixed).T @ free.T
         result[..., ~counted] = rest[..., ~counted]
-    return result
+    return result, doubtful
