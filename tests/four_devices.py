@@ -97,6 +97,23 @@ def test_solve(mesh, y, loss, penalty):
     assert_allclose(value, best, rtol=1e-8)
 
 
+@both_kinds
+def test_an_offset_column_stays_with_its_rows(mesh):
+    joined = np.insert(X, 2, OFFSET, axis=1)
+    rows = jl.shard_rows(joined.astype(">f8"), Y, WEIGHT, mesh=mesh)
+    with only_sums_cross():
+        model = jl.Ridge(offset_column=2).fit(*rows)
+        predicted = model.predict(rows.X)
+    expected = jl.Ridge().fit(X, Y - OFFSET, WEIGHT).predict(X) + OFFSET
+    assert_allclose(rows.unpad(predicted), expected, atol=1e-8)
+
+
+def test_class_weights_against_the_rest():
+    model = jl.LinearSVC(class_weight="balanced", tol=1e-9)
+    found = clone(model).fit(*jl.shard_rows(X, THREE, WEIGHT, mesh=AUTO))
+    assert_allclose(found.coef_, model.fit(X, THREE, WEIGHT).coef_, atol=1e-6)
+
+
 def path_error(scale, X, y, weight):
     penalty = penalties.L2(scale)
     fits = jl.path(X, y, [1.0, 0.1], penalty=penalty, sample_weight=weight)

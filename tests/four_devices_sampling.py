@@ -76,7 +76,7 @@ def test_a_bad_value_outside_the_sample_is_named(row, value, message):
         (np.where(Z > 0, 0.5, 1.5), "Unknown label type"),
         (np.where(Z > 0, np.nan, 1), "NaN"),
         (np.where(Z > 0, np.inf, 1), "infinity"),
-        (np.arange(N) < 100, "only one class"),
+        (np.arange(N) < 0, "only one class"),
     ],
 )
 def test_bad_labels_on_a_device_are_named(labels, message):

@@ -3,17 +3,18 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array, namespace
 from jaxlin.core.solution import Solution
 from jaxlin.estimators import inputs
+from jaxlin.estimators.arguments import Reader
 from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
+from jaxlin.estimators.training import Targets, Training
 from jaxlin.estimators.warn import warn_unless_converged
 from jaxlin.runtime.data import Data, accelerated, refuse_non_finite, store
 from jaxlin.runtime.devices import (
@@ -23,29 +24,20 @@ from jaxlin.runtime.devices import (
     to_host,
     without_mesh,
 )
-from jaxlin.runtime.fit import fit_all, fitting
+from jaxlin.runtime.fit import fitting
 from jaxlin.runtime.progress import Tick, progress
 from jaxlin.runtime.sharding import real_rows
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.regulariser import Terms
 
 
-class Training(NamedTuple):
-    """Validated arguments of `fit`, and the same as the runtime takes them."""
-
-    X: Any
-    y: Array
-    sample_weight: Array
-    data: Data
-    groups: Any = None
-
-
 @estimator
-class LinearModel(BaseEstimator):
+class LinearModel(Reader):
     """A subclass turns its parameters into `Task`s, and their `Fit`s into attributes."""
 
     _: KW_ONLY
     fit_intercept: bool = True
+    offset_column: str | int | None = None
     dtype: Any = "float64"
     verbose: int = 0
 
@@ -58,7 +50,7 @@ class LinearModel(BaseEstimator):
     ) -> Self:
         """Fit the model. If this raises or is interrupted, the model stays as it was.
 
-        `offset` is added to each row's linear prediction.
+        `offset` is added to each row's linear prediction. Predictions then need one too.
         """
         with self._drafting() as draft:
             training = draft._read(X, y, sample_weight, offset)
@@ -73,35 +65,44 @@ class LinearModel(BaseEstimator):
         return twin
 
     def _take_fit(self, model: "LinearModel") -> None:
-        """Take on the fitted attributes of another model."""
-        self.__dict__.update((k, v) for k, v in vars(model).items() if k.endswith("_"))
+        """Take on another model's fitted attributes, except those that describe X."""
+        for name, value in vars(model).items():
+            if name.endswith("_") and not name.endswith("_in_"):
+                self.__dict__[name] = value
+
+    def _checked(self) -> Self:
+        """A copy with valid parameters, and defaults in place of any placeholders."""
+        twin = self._copy()
+        check_parameters(twin)
+        return twin
 
     @contextlib.contextmanager
     def _drafting(self) -> Iterator[Self]:
         """A checked copy to work on, which replaces this model's state on success."""
         draft = self._copy()
-        check_parameters(draft)
+        placeholders = check_parameters(draft)
         with jax.enable_x64(True), without_mesh():
             yield draft
+        draft.__dict__.update(placeholders)
         self.__dict__ = draft.__dict__
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Training:
-        inputs.refuse_tracers(self, y, sample_weight, offset)
-        X = inputs.read_features(self, X, reset=True)
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, reset: bool = True
+    ) -> Training:
+        X, y, given, offset = self._read_arguments(X, y, sample_weight, offset, reset)
         n_rows, dtype = X.shape[0], np.dtype(self.dtype)
-        given = inputs.read_weights(sample_weight, n_rows, dtype)
-        y, targets, weight, n_outputs = self._read_targets(y, n_rows, given, dtype)
+        given = inputs.read_weights(given, n_rows, dtype)
+        y, targets, weight, n_outputs, factors = self._read_targets(
+            y, n_rows, given, dtype
+        )
         offset = inputs.read_offset(offset, n_rows, n_outputs, dtype)
         matrix = accelerated(store(X, dtype), whole=self._iterates)
         centre = not self._penalises_intercept()
         data = Data(matrix, targets, weight, offset, bool(self.fit_intercept), centre)
         data.real = real_rows(given)
-        return Training(X, y, given, data)
+        return Training(X, y, given, data, factors)
 
-    def _read_targets(
-        self, y: Any, n_rows: int, weight: Array, dtype: Any
-    ) -> tuple[Array, Array, Array, int]:
-        """The validated y; the targets and row weights to fit; the number of outputs."""
+    def _read_targets(self, y: Any, n_rows: int, weight: Array, dtype: Any) -> Targets:
         raise NotImplementedError
 
     def _penalises_intercept(self) -> bool:
@@ -116,14 +117,10 @@ class LinearModel(BaseEstimator):
     def _fit_models(self, training: Training, models: list[Self], tick: Tick) -> None:
         """Fit copies of this model that differ in their numeric parameters."""
         with fitting(training.data):
-            tasks = [model._tasks(training.data) for model in models]
-            each = len(tasks[0])
-            fits = fit_all(
-                training.data, [t for group in tasks for t in group], tick, each
-            )
-            for i, model in enumerate(models):
-                model._store(training, fits[i * each : (i + 1) * each])
-        warn_unless_converged(self, fits)
+            fits = training.fit(training.data, models, tick)
+            for model, own in zip(models, fits, strict=True):
+                model._store(training, own)
+        warn_unless_converged(self, [fit for own in fits for fit in own])
 
     def _task(self, loss: Any, terms: Terms, target: int = 0, **more: Any) -> Task:
         settings = vars(self)
@@ -222,6 +219,7 @@ class LinearModel(BaseEstimator):
         if "coef_" not in vars(self):
             check_is_fitted(self, "coef_")
         offset = vars(self).get("_scoring_offset") if offset is None else offset
+        offset = self._later_offset(offset)
         features = inputs.read_features(self, X, reset=False)
         if "_scoring_rows" in vars(self):
             with full_precision():
@@ -235,6 +233,8 @@ class LinearModel(BaseEstimator):
 
     def _linear(self, X: Any, offset: Any, coef: Array, intercept: Array) -> Array:
         """X·coefᵀ + intercept + offset, with the rows first."""
+        if self._offset_at is not None:  # X is not copied to take that column out
+            coef = np.insert(coef, self._offset_at, 1, axis=-1)
         if X.shape[1] != coef.shape[-1]:
             raise ValueError(
                 f"X has {X.shape[1]} features, but coef_ has {coef.shape[-1]}."
@@ -251,6 +251,20 @@ class LinearModel(BaseEstimator):
         if offset is not None:
             z = z + inputs.read_offset(offset, X.shape[0], intercept.size, dtype)
         return z.T
+
+    def _measure(self, X: Any, y: Any, weight: Any, offset: Any) -> float:
+        """The estimator's own score."""
+        predicted = to_host(self.predict(X, offset))
+        y, weight = self._read_truth(y, weight)
+        return self._score(y, predicted, weight)
+
+    def _score(self, y: Any, predicted: Array, weight: Any) -> float:
+        raise NotImplementedError
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A stored model gets the defaults of parameters that were added since."""
+        defaults = {name: getattr(type(self), name) for name in self._table}
+        super().__setstate__(defaults | state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self)

@@ -10,33 +10,50 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array, namespace
 from jaxlin.estimators import inputs
-from jaxlin.estimators.base import LinearModel, Training
+from jaxlin.estimators.base import LinearModel
+from jaxlin.estimators.training import Targets, Training
 from jaxlin.runtime.devices import to_host
 from jaxlin.runtime.task import Fit
 
 
 class Classifier(ClassifierMixin, LinearModel):
-    def _read_targets(
-        self, y: Any, n_rows: int, weight: Array, dtype: Any
-    ) -> tuple[Array, Array, Array, int]:
+    _labelled = True
+
+    def _read_targets(self, y: Any, n_rows: int, weight: Array, dtype: Any) -> Targets:
         if vars(self)["class_weight"] is None:
-            encoded = inputs.encode_on_device(self, y, n_rows, weight)
+            encoded = inputs.encode_on_device(self, y, n_rows)
             if encoded is not None:
                 self.classes_, codes = encoded
-                return y, self._encode(codes, dtype), weight, 1
+                return Targets(y, self._encode(codes, dtype), weight, 1)
         y = inputs.read_labels(self, y, n_rows)
         self.classes_, codes = inputs.encode(y)
-        weight = self._with_class_weights(codes, weight, dtype)
-        present = self.classes_
-        if weight is not None:
-            present = present[np.bincount(codes, weight) > 0]
-        if len(present) < 2:
+        if len(self.classes_) < 2:
             raise ValueError(
                 f"{type(self).__name__} needs samples of at least 2 classes, but the data "
-                f"contains only one class with any weight: {present.tolist()}."
+                f"contains only one class: {self.classes_.tolist()}."
             )
-        count = len(self.classes_)
-        return y, self._encode(codes, dtype), weight, 1 if count == 2 else count
+        return self._weighted_targets(y, codes, weight, dtype)
+
+    def _weighted_targets(
+        self, y: Array, codes: Array, weight: Array, dtype: Any
+    ) -> Targets:
+        count, weight = len(self.classes_), to_host(weight)
+        targets = Targets(
+            y, self._encode(codes, dtype), weight, 1 if count == 2 else count
+        )
+        if vars(self)["class_weight"] is None:
+            return targets
+        factors = self._class_factors(codes, weight)
+        product = factors[codes] if weight is None else factors[codes] * weight
+        if not product.any():
+            raise ValueError("class_weight leaves no row any weight.")
+        if count > 2 and self._weighs_own_class_only():
+            return targets._replace(class_factors=factors)
+        return targets._replace(weight=product.astype(dtype))
+
+    def _weighs_own_class_only(self) -> bool:
+        """Whether a class's weight applies only in its own fit against the rest."""
+        return False
 
     def _encode(self, codes: Array, dtype: Any) -> Array:
         """One 0/1 target for each class against the rest; two classes need only one."""
@@ -45,29 +62,19 @@ class Classifier(ClassifierMixin, LinearModel):
             return codes.astype(dtype)[None]
         return (codes == np.arange(count)[:, None]).astype(dtype)
 
-    def _with_class_weights(self, codes: Array, weight: Array, dtype: Any) -> Array:
-        weight, chosen = to_host(weight), vars(self)["class_weight"]
-        if chosen is None:
-            return weight
-        classes = self.classes_.tolist()
+    def _class_factors(self, codes: Array, weight: Array) -> Array:
+        classes, chosen = self.classes_.tolist(), vars(self)["class_weight"]
         if chosen == "balanced":
             totals = np.bincount(codes, weight, len(classes))
-            factors = (
-                totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, 1)
-            )
-        else:
-            missing = [label for label in classes if label not in chosen]
-            # A fold may lack a class, but an unknown key beside a missing one is a typo.
-            if missing and len(classes) - len(missing) != len(chosen):
-                raise ValueError(f"The classes, {missing}, are not in class_weight.")
-            factors = np.array([chosen.get(label, 1.0) for label in classes], float)
-            if not (np.isfinite(factors) & (factors >= 0)).all():
-                raise ValueError(
-                    f"class_weight must be finite and non-negative: {chosen}."
-                )
-        return (factors[codes] if weight is None else factors[codes] * weight).astype(
-            dtype
-        )
+            return totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, 1)
+        missing = [label for label in classes if label not in chosen]
+        # A fold may lack a class, but an unknown key beside a missing one is a typo.
+        if missing and len(classes) - len(missing) != len(chosen):
+            raise ValueError(f"The classes, {missing}, are not in class_weight.")
+        factors = np.array([chosen.get(label, 1.0) for label in classes], float)
+        if not (np.isfinite(factors) & (factors >= 0)).all():
+            raise ValueError(f"class_weight must be finite and non-negative: {chosen}.")
+        return factors
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         self.coef_, self.intercept_ = self._record(fits)
@@ -98,9 +105,7 @@ class Classifier(ClassifierMixin, LinearModel):
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
     ) -> float:
         """The share of the rows that are classified correctly."""
-        return self._score(
-            to_host(y), to_host(self.predict(X, offset)), to_host(sample_weight)
-        )
+        return self._measure(X, y, sample_weight, offset)
 
     def _score(self, y: Any, predicted: Array, weight: Any) -> float:
         return accuracy_score(y, predicted, sample_weight=weight)

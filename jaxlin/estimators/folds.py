@@ -17,11 +17,13 @@ from sklearn.utils.metadata_routing import (
 )
 
 from jaxlin.backend import Array
-from jaxlin.estimators.base import LinearModel, Training
+from jaxlin.estimators.base import LinearModel
+from jaxlin.estimators.inputs import unmasked
 from jaxlin.estimators.parameters import estimator
+from jaxlin.estimators.training import Training
 from jaxlin.estimators.warn import warn, warn_unless_converged
 from jaxlin.runtime.devices import to_host
-from jaxlin.runtime.fit import fit_all, fitting, uses_moments
+from jaxlin.runtime.fit import fitting, uses_moments
 from jaxlin.runtime.folds import Folds, as_span
 from jaxlin.runtime.progress import Tick, progress
 
@@ -52,6 +54,7 @@ class CrossValidated(LinearModel):
         groups: Any = None,
     ) -> Self:
         """Choose the penalty, then fit all the rows. `groups` goes to the splitter."""
+        groups = unmasked(groups, "groups")
         with self._drafting() as draft:
             training = draft._read(X, y, sample_weight, offset)._replace(groups=groups)
             draft._fit_models(training, [draft], lambda: None)
@@ -79,10 +82,11 @@ class CrossValidated(LinearModel):
         shared = {
             name: getattr(self, name) for name in kind._table if name in self._table
         }
-        model = kind(**{**shared, **settings})
-        for name in ("classes_", "n_features_in_"):
-            if name in vars(self):
-                setattr(model, name, getattr(self, name))
+        # It is given the features and the offset, already taken apart.
+        model = kind(**{**shared, "offset_column": None, **settings})
+        model.n_features_in_ = self.n_features_in_ - (self._offset_at is not None)
+        if "classes_" in vars(self):
+            model = model._copy(classes_=vars(self)["classes_"])
         return model
 
     def _folds(self, training: Training, model: LinearModel) -> Folds:
@@ -102,6 +106,14 @@ class CrossValidated(LinearModel):
         ]
         if not splits or not all(len(part) for split in splits for part in split):
             raise ValueError("cv must give at least one split, and no empty fold.")
+        weight = training.row_weights()
+        if weight is not None:  # without any, a fold has no fit or no score
+            splits = [both for both in splits if all(weight[p].any() for p in both)]
+        if not splits:
+            raise ValueError(
+                "No fold has weight in both its training and its test rows. Shuffle the "
+                "rows, or drop those without weight."
+            )
         return Folds(data, splits, uses_moments(data, model._tasks(data)[0]))
 
     def _try(
@@ -118,16 +130,15 @@ class CrossValidated(LinearModel):
             for i, data in enumerate(
                 folds.training(vars(self).get("normalize", False))
             ):
-                tasks = [task for model in candidates for task in model._tasks(data)]
-                each = len(tasks) // len(candidates)
-                fits = fit_all(data, tasks, tick, each)
+                by_model = training.fit(data, candidates, tick)
+                fits = [fit for own in by_model for fit in own]
                 every_fit += [fit._replace(coef=None) for fit in fits]
                 if scorer is None:
                     scores.append(-folds.squared_errors(i, fits))
                     continue
                 models.append([model._copy() for model in candidates])
-                for k, model in enumerate(models[-1]):
-                    model._store(training, fits[k * each : (k + 1) * each])
+                for model, own in zip(models[-1], by_model, strict=True):
+                    model._store(training, own)
                 scores.append(_score(training, folds.splits[i][1], models[-1], scorer))
         warn_unless_converged(self, every_fit)
         return Trials(np.array(scores), models)
@@ -193,7 +204,7 @@ def _score(
     else:
         X = (X.tocsr() if sparse.issparse(X) else X)[as_span(test)]
         carried = {"_scoring_offset": None if offset is None else offset[..., test].T}
-    y, weight = to_host(training.y)[test], to_host(training.sample_weight)
+    y, weight = to_host(training.y)[test], training.row_weights()
     weighted = weighting(scorer, None if weight is None else weight[test])
     # A scorer calls `predict(X)`, so the models carry the fold's offset for it.
     return [scorer(m._copy(**carried), X, y, **weighted) for m in models]

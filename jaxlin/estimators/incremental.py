@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import clone
 
 from jaxlin.estimators import inputs
-from jaxlin.estimators.base import Training
 from jaxlin.estimators.least_squares import ElasticNet, LinearRegression, Ridge
 from jaxlin.estimators.parameters import NONE, check_parameters, estimator, instance
 from jaxlin.estimators.regressor import Regressor
+from jaxlin.estimators.training import Training
 from jaxlin.runtime.data import Data, store
 from jaxlin.runtime.devices import full_precision
 from jaxlin.runtime.running_qr import RunningQR
@@ -64,10 +64,17 @@ class Incremental(Regressor):
                 LinearRegression() if self.estimator is None else clone(self.estimator)
             )
             check_parameters(model)
-            inputs.refuse_tracers(self, y, weight, offset)
-            X = inputs.read_features(draft, X, reset=first)
+            if self.offset_column is None:  # either may name it
+                draft.offset_column = model.offset_column
+            elif model.offset_column not in (None, self.offset_column):
+                raise ValueError(
+                    "offset_column contradicts the estimator's. Give only one."
+                )
+            X, y, weight, offset = draft._read_arguments(X, y, weight, offset, first)
+            model.offset_column = draft.offset_column
+            draft.offset_column = self.offset_column
             n_rows, p = X.shape
-            y, targets, _, count = draft._read_targets(y, n_rows, None, float)
+            y, targets, _, count, _ = draft._read_targets(y, n_rows, None, float)
             weight = inputs.read_weights(weight, n_rows, float, allow_zero=not first)
             offset = inputs.read_offset(offset, n_rows, count, float)
             chunk = Data(store(X, float), targets, weight, offset, model.fit_intercept)
@@ -77,9 +84,9 @@ class Incremental(Regressor):
                     RunningQR.empty(chunk) if first else draft._resume(model, p + count)
                 )
                 state = state.add(chunk)
-            model.n_features_in_ = p
-            _fit_state(model, state, y)
+            _fit_state(model, state, y, p)
             draft.state_, draft.estimator_ = state._asdict(), model
+            vars(model).update(draft._learnt())
             for name in "rank_", "singular_", "dual_gap_":  # of an earlier estimator
                 draft.__dict__.pop(name, None)
             draft._take_fit(model)
@@ -99,8 +106,7 @@ class Incremental(Regressor):
         return state
 
 
-def _fit_state(model: Any, state: RunningQR, y: Any) -> None:
-    p = model.n_features_in_
+def _fit_state(model: Any, state: RunningQR, y: Any, p: int) -> None:
     data = state.as_data(p, model.fit_intercept)
     shape = np.broadcast_to(0, (int(state.plain[0, 0]), p))
     model._fit_models(Training(shape, y, None, data), [model], lambda: None)

@@ -16,7 +16,7 @@ from jaxlin.estimators.logistic import LogisticRegression
 from jaxlin.estimators.table import Summary, feature_labels
 from jaxlin.losses import Loss, Multinomial, Squared
 from jaxlin.runtime.data import Data, store
-from jaxlin.runtime.devices import to_host
+from jaxlin.runtime.devices import full_precision, to_host
 from jaxlin.runtime.fit import fitting
 from jaxlin.solvers.hessian import fits_in_memory
 
@@ -58,10 +58,12 @@ def summary(
         by s, or s identical observations. Rows of zero weight never count.
     """
     _check_arguments(model, errors, level, weights)
-    X = to_host(inputs.read_features(model, X, reset=False))
-    names = feature_labels(model, X.shape[1])
     fitted = model.estimator_ if isinstance(model, Incremental) else model
+    fitted = fitted._copy(**model._learnt())._checked()
+    if offset is None:
+        fitted._later_offset(None)
     data, given = _read(fitted, X, y, sample_weight, offset)
+    names = feature_labels(model, data.matrix.shape[1])
     with fitting(data):
         loss = _plain_loss(fitted, data, errors)
         weight = data.shares * data.total
@@ -122,10 +124,14 @@ def _read(
     model: Any, X: Any, y: Any, sample_weight: Any, offset: Any
 ) -> tuple[Data, Array]:
     """The data on the host in float64, and its weights before any class weights."""
-    inputs.refuse_tracers(model, y, sample_weight, offset)
-    n, reader = X.shape[0], model._copy()
+    reader = model._copy()
+    with full_precision():
+        X, y, sample_weight, offset = reader._read_arguments(
+            X, y, sample_weight, offset, reset=False
+        )
+    X, n = to_host(X), X.shape[0]
     given = inputs.read_weights(to_host(sample_weight), n, float)
-    _, targets, weight, outputs = reader._read_targets(to_host(y), n, given, float)
+    _, targets, weight, outputs, _ = reader._read_targets(to_host(y), n, given, float)
     if hasattr(model, "classes_"):
         if reader.classes_.tolist() != model.classes_.tolist():
             raise ValueError(

@@ -9,8 +9,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from jaxlin.backend import Array, is_traced, kernel, on_device
+from jaxlin.estimators import times
 from jaxlin.runtime.data import require_finite
-from jaxlin.runtime.devices import adopt, is_device_array, like_rows, to_host
+from jaxlin.runtime.devices import adopt, is_device_array, native, to_host
 
 
 def refuse_tracers(model: Any, *values: Any) -> None:
@@ -29,13 +30,57 @@ def _is_plain(values: Any, dimensions: tuple[int, ...]) -> bool:
     return real and values.ndim in dimensions and values.size > 0
 
 
+def unmasked(values: Any, name: str) -> Any:
+    """`values`, with a list as an array. Conversion would lose a mask, so it is refused."""
+    masked = np.ma.is_masked(values)
+    if isinstance(values, list | tuple):
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values))):
+            masked = any(map(np.ma.is_masked, values))
+        values = values if masked else np.asarray(values)
+    if masked:
+        raise ValueError(f"Input {name} has masked values. Drop or impute them.")
+    for column in values.columns if hasattr(type(values), "column_names") else [values]:
+        nulls = getattr(column, "null_count", 0)  # Arrow's mask
+        if isinstance(nulls, int) and nulls:
+            raise ValueError(f"Input {name} contains nulls. Drop or impute them.")
+    return values
+
+
+def without_times(
+    values: Any, name: str, units: times.Units | None, learn: bool = False
+) -> Any:
+    """`values`, with nothing left that would pass for a number and is not one."""
+    if values is None or (type(values) is np.ndarray and values.dtype.kind in "fiub"):
+        return values
+    if is_device_array(values):
+        return values
+    return times.as_numbers(unmasked(values, name), name, units, learn)
+
+
+def _is_missing(label: Any) -> bool:
+    same = label == label  # pandas' NA answers with itself
+    return label is None or not (same is True or same is np.True_)
+
+
+def whole_labels(labels: Any, name: str) -> Any:
+    """Labels on the host, none of them masked or NaT."""
+    if type(labels) is not np.ndarray:
+        labels = unmasked(to_host(labels), name)
+        labels = np.asarray(labels) if hasattr(labels, "__array__") else labels
+    if type(labels) is np.ndarray:
+        times.refuse_nat(labels, name)
+    if getattr(labels, "dtype", None) == np.object_ and any(
+        map(_is_missing, set(labels.flat))
+    ):
+        raise ValueError(f"Input {name} contains NaN or None. Drop those rows.")
+    return labels
+
+
 def read_features(model: Any, X: Any, reset: bool) -> Any:
     """A 2-D array or sparse matrix. Its values are checked by the first pass over it."""
     if type(X) is not np.ndarray:
         refuse_tracers(model, X)
         X = adopt(X) if is_device_array(X) else X
-        if np.ma.is_masked(X):
-            raise ValueError("Input X has masked values. Drop or impute them.")
     if _is_plain(X, (2,)) and not hasattr(model, "feature_names_in_"):
         if reset:
             model.n_features_in_ = X.shape[1]
@@ -43,6 +88,11 @@ def read_features(model: Any, X: Any, reset: bool) -> Any:
             return X
     if on_device(X) and X.ndim == 2:
         return validate_data(model, X, reset=reset, skip_check_array=True)
+    X = unmasked(X, "X")
+    numbers = without_times(X, "X", model._time_units, reset)
+    if numbers is not X and numbers.ndim == 2:
+        validate_data(model, X, reset=reset, skip_check_array=True)
+        return check_array(numbers, ensure_all_finite=False)
     X = validate_data(
         model, X, reset=reset, accept_sparse=True, ensure_all_finite=False
     )
@@ -69,8 +119,6 @@ def read_numbers(values: Any, n_rows: int | None, name: str, dtype: Any) -> Arra
     """A finite vector or table, with `n_rows` entries if that is given."""
     if type(values) is not np.ndarray and is_device_array(values):
         values = adopt(values)
-    if np.ma.is_masked(values):
-        raise ValueError(f"Input {name} has masked values. Drop or impute them.")
     if not _is_plain(values, (1, 2)):
         values = check_array(
             values,
@@ -94,45 +142,34 @@ def read_targets(model: Any, y: Any, n_rows: int, several: bool, dtype: Any) -> 
 
 def read_labels(model: Any, y: Any, n_rows: int) -> Array:
     _require_target(model, y)
-    y = to_host(y)
+    y = whole_labels(y, "y")
     if not (_is_plain(y, (1,)) and y.dtype.kind != "f"):
         y = y if _is_plain(y, (1,)) else column_or_1d(y, warn=True)
         if y.dtype.kind == "f":
             require_finite(y, "y")
-        elif y.dtype.kind == "O" and any(
-            v is None or (v == v) is not True for v in set(y)
-        ):
-            raise ValueError("Input y contains NaN or None. Drop the unlabelled rows.")
         if y.dtype.kind != "f" or (y != np.rint(y)).any():
             check_classification_targets(y)
     _require_rows(y, n_rows, "y")
-    return y
+    return native(y)
 
 
-def encode_on_device(
-    model: Any, y: Any, n_rows: int, weight: Array
-) -> tuple[Array, Array] | None:
-    """`encode`, if y is on a device and holds two classes that both have weight."""
+def encode_on_device(model: Any, y: Any, n_rows: int) -> tuple[Array, Array] | None:
+    """`encode`, if y is on a device and holds two classes."""
     if type(y) is np.ndarray or not is_device_array(y):
         return None
     y = adopt(y)
     if not on_device(y) or y.shape != (n_rows,):
         return None
-    weight = None if weight is None else like_rows(y, weight)
-    codes, summary = _two_classes(y, weight)
+    codes, summary = _two_classes(y)
     classes, valid = jax.device_get(summary)
     return (read_labels(model, classes, 2), codes) if valid else None
 
 
 @kernel
-def _two_classes(y: Array, weight: Array) -> tuple[Array, tuple[Array, Array]]:
+def _two_classes(y: Array) -> tuple[Array, tuple[Array, Array]]:
     classes = jax.numpy.stack([y.min(), y.max()])
     member = y == classes[:, None]
-    counted = member if weight is None else member & (weight > 0)
-    return member[1], (
-        classes,
-        (member[0] ^ member[1]).all() & counted.any(axis=1).all(),
-    )
+    return member[1], (classes, (member[0] ^ member[1]).all())
 
 
 def encode(labels: Array) -> tuple[Array, Array]:

@@ -10,10 +10,11 @@ from sklearn.utils.multiclass import is_multilabel
 
 from jaxlin.backend import Array
 from jaxlin.estimators import inputs
-from jaxlin.estimators.base import Penalised, Training
+from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.classifier import Classifier
 from jaxlin.estimators.parameters import array_of, estimator, number
 from jaxlin.estimators.regressor import Regressor
+from jaxlin.estimators.training import Targets, Training
 from jaxlin.losses import Squared
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.task import Fit, Task
@@ -108,9 +109,8 @@ class RidgeClassifier(Classifier, _Ridge):
 
     _iterates = False
 
-    def _read_targets(
-        self, y: Any, n_rows: int, weight: Array, dtype: Any
-    ) -> tuple[Array, Array, Array, int]:
+    def _read_targets(self, y: Any, n_rows: int, weight: Array, dtype: Any) -> Targets:
+        y = inputs.unmasked(y, "y")
         self._multilabel = len(getattr(y, "shape", ())) != 1 and is_multilabel(y)
         if not self._multilabel:
             return super()._read_targets(y, n_rows, weight, dtype)
@@ -122,7 +122,7 @@ class RidgeClassifier(Classifier, _Ridge):
             y.toarray() if sparse.issparse(y) else y, n_rows, "y", dtype
         )
         self.classes_ = np.arange(y.shape[1])
-        return y, 2 * (y.T > 0).astype(dtype) - 1, weight, y.shape[1]
+        return Targets(y, 2 * (y.T > 0).astype(dtype) - 1, weight, y.shape[1])
 
     def _encode(self, codes: Array, dtype: Any) -> Array:
         return 2 * super()._encode(codes, dtype) - 1

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring, get_scorer
 
 from jaxlin.backend import Array
-from jaxlin.estimators.base import Penalised, Training
+from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.folds import CrossValidated, weighting
 from jaxlin.estimators.least_squares import ElasticNet, Ridge
 from jaxlin.estimators.parameters import (
@@ -25,6 +25,7 @@ from jaxlin.estimators.parameters import (
     one_of,
 )
 from jaxlin.estimators.regressor import Regressor
+from jaxlin.estimators.training import Training
 from jaxlin.runtime import leave_one_out
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.devices import to_host
@@ -204,10 +205,10 @@ class ElasticNetCV(Regressor, CrossValidated, Penalised):
                 "Give the alphas."
             )
         count, least = self.n_alphas or self.alphas or 100, np.finfo(float).resolution
-        top = _least_alpha_for_zeros(data, model)
-        if top <= least * 1e-100:
+        top = _largest_alphas(data, model, ratios)
+        if top.min() <= least * 1e-100:
             return np.full((len(ratios), count), least)
-        return np.geomspace(top / ratios, top / ratios * self.eps, count, axis=1)
+        return np.geomspace(top, top * self.eps, count, axis=1)
 
     def _select(self, training: Training) -> None:
         ratios = np.atleast_1d(np.asarray(self.l1_ratio, float))
@@ -246,17 +247,24 @@ class LassoCV(ElasticNetCV):
     l1_ratio: Any = field(default=1.0, init=False)
 
 
-def _least_alpha_for_zeros(data: Data, lasso: ElasticNet) -> float:
-    """The largest gradient, per unit of penalty, at the fit of what is not penalised."""
+def _largest_alphas(data: Data, lasso: ElasticNet, ratios: Array) -> Array:
+    """For each L1 share, the alpha above which the fit no longer changes.
+
+    Each penalised coefficient then rests at the allowed value that is nearest to zero.
+    """
     task = lasso._tasks(data)[0]
-    p, design = data.matrix.shape[1], data.design
-    factor = np.broadcast_to(task.terms.l1, p)
+    p, design, terms = data.matrix.shape[1], data.design, task.terms
+    l1 = np.broadcast_to(terms.l1, p)
+    lower = -np.inf if terms.lower is None else terms.lower
+    upper = np.inf if terms.upper is None else terms.upper
+    rest = np.where(l1 > 0, np.clip(0.0, lower, upper), 0)
     theta = design.unknowns(np.zeros(p), np.float64(0), data.shift)
-    if not factor.all():
-        held = task._replace(
-            terms=task.terms._replace(l1=np.where(factor > 0, 1e100, 0))
-        )
-        fit = fit_all(data, [held])[0]
+    if rest.any() or not l1.all():
+        held = terms._replace(l1=np.where((l1 > 0) & (rest == 0), 1e100, 0))
+        if rest.any():
+            low, high = (np.where(rest, rest, side) for side in (lower, upper))
+            held = held._replace(lower=low, upper=high)
+        fit = fit_all(data, [task._replace(terms=held)])[0]
         theta = design.unknowns(fit.coef, fit.intercept - data.level[0], data.shift)
     if "gram" in data.known:
         pull = data.moments.cross[0] - theta @ data.moments.gram
@@ -265,5 +273,7 @@ def _least_alpha_for_zeros(data: Data, lasso: ElasticNet) -> float:
         pull = design.tdot(
             (data.response[0] - data.level[0] - design.dot(theta)) * data.shares
         )
-    pull = (np.maximum(pull, 0) if lasso.positive else abs(pull))[:p]
-    return float(np.max(pull[factor > 0] / factor[factor > 0], initial=0))
+    moves = (l1 > 0) & np.where(pull[:p] > 0, rest < upper, rest > lower)
+    l2 = lasso._terms(data, 0.0, 1.0).l2 * abs(rest)
+    resistance = np.outer(ratios, l1[moves]) + np.outer(1 - ratios, l2[moves])
+    return np.max(abs(pull[:p][moves]) / resistance, axis=1, initial=0)

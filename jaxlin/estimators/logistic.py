@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxlin.backend import Array, namespace
-from jaxlin.estimators.base import Penalised, Training
+from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.classifier import Classifier, log_sigmoids, log_softmax
 from jaxlin.estimators.parameters import NONE, SHARE, estimator, number, one_of
+from jaxlin.estimators.training import Training
+from jaxlin.estimators.warn import warn
 from jaxlin.losses import Logistic, Multinomial
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.task import Fit, Task
@@ -32,16 +34,19 @@ class LogisticModel(Classifier, Penalised):
     n_jobs: int | None = None
 
     _parameters = {
-        "penalty": (
-            NONE | one_of("auto", "l1", "l2", "elasticnet", "none", "deprecated")
-        ).means("The older way to name the penalty. 'auto' leaves it to the L1 ratio."),
-        "multi_class": one_of("auto", "ovr", "multinomial", "deprecated").means(
+        "penalty": (NONE | one_of("auto", "l1", "l2", "elasticnet", "none")).means(
+            "The older way to name the penalty. 'auto' leaves it to the L1 ratio."
+        ),
+        "multi_class": one_of("auto", "ovr", "multinomial").means(
             "One softmax, or each class against the rest. 'auto' is a softmax for more "
             "than two classes, unless the solver is 'liblinear'."
         ),
     }
 
     def _penalises_intercept(self) -> bool:
+        return self.solver == "liblinear"
+
+    def _weighs_own_class_only(self) -> bool:
         return self.solver == "liblinear"
 
     def _uses_softmax(self) -> bool:
@@ -61,7 +66,11 @@ class LogisticModel(Classifier, Penalised):
     def _l1_share(self, ratio: float | None) -> float:
         """The L1 share that `penalty` and a ratio, which may be unset, agree on."""
         named = _RATIO_OF.get(self.penalty or "none")
-        if named is not None and ratio not in (None, named):
+        if named == 1 and ratio == 0:  # as scikit-learn's `get_params` gives them
+            warn(
+                "penalty='l1' contradicts l1_ratio=0, which is ignored. Give only one."
+            )
+        elif named is not None and ratio not in (None, named):
             raise ValueError(
                 f"penalty={self.penalty!r} contradicts l1_ratio={ratio}. Give only one, "
                 "or use penalty='elasticnet'."
@@ -86,6 +95,22 @@ class LogisticModel(Classifier, Penalised):
         )
 
 
+class _Ratio:
+    """An `l1_ratio` of None reads as the share that `penalty` implies.
+
+    scikit-learn's `SelectFromModel` does arithmetic on the attribute.
+    """
+
+    def __get__(self, model: Any, kind: Any = None) -> float | None:
+        if model is None:
+            return None
+        ratio = vars(model)["l1_ratio"]
+        return float(model.penalty == "l1") if ratio is None else ratio
+
+    def __set__(self, model: Any, ratio: float | None) -> None:
+        vars(model)["l1_ratio"] = ratio
+
+
 @estimator
 class LogisticRegression(LogisticModel):
     """Minimises Σ s·logloss + alpha·(ρ·‖w‖₁ + ½·(1 − ρ)·‖w‖²).
@@ -98,7 +123,7 @@ class LogisticRegression(LogisticModel):
     _: KW_ONLY
     C: float | None = None
     alpha: float | None = None
-    l1_ratio: float | None = None
+    l1_ratio: _Ratio = _Ratio()
     warm_start: bool = False
 
     _parameters = {
@@ -109,16 +134,22 @@ class LogisticRegression(LogisticModel):
         "l1_ratio": (NONE | SHARE).means("The L1 share of the penalty. None is 0."),
     }
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params = super().get_params(deep)
+        if "l1_ratio" in params:
+            params["l1_ratio"] = vars(self)["l1_ratio"]
+        return params
+
     def _strength(self) -> float:
         from_c = 1.0 if self.C is None else 1 / self.C
-        if None not in (self.C, self.alpha) and not math.isclose(
-            from_c, self.alpha or 0
-        ):
+        # scikit-learn's default alpha gives way to C.
+        alpha = None if self.C is not None and self.alpha == 1 else self.alpha
+        if None not in (self.C, alpha) and not math.isclose(from_c, alpha or 0):
             raise ValueError(
                 f"C={self.C} contradicts alpha={self.alpha}, which is 1 / C. Give only one."
             )
         if self.penalty not in (None, "none"):
-            return from_c if self.alpha is None else self.alpha
+            return from_c if alpha is None else alpha
         if self.alpha or self.l1_ratio:
             raise ValueError(
                 f"penalty={self.penalty!r} contradicts alpha={self.alpha} and "
@@ -127,7 +158,8 @@ class LogisticRegression(LogisticModel):
         return 0.0
 
     def _tasks(self, data: Data) -> list[Task]:
-        alpha, ratio = self._strength() / data.total, self._l1_share(self.l1_ratio)
+        alpha = self._strength() / data.total
+        ratio = self._l1_share(vars(self)["l1_ratio"])
         count, softmax = len(self.classes_), self._uses_softmax()
         l1, l2 = alpha * ratio, alpha * (1 - ratio)
         starts = self._warm_starts(data, 1 if count == 2 else count)

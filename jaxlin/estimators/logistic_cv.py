@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from sklearn.metrics import get_scorer
+from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array
-from jaxlin.estimators.base import Training
 from jaxlin.estimators.folds import CrossValidated, Trials, metric_parameters, weighting
 from jaxlin.estimators.logistic import LogisticModel, LogisticRegression
 from jaxlin.estimators.parameters import (
@@ -21,6 +21,7 @@ from jaxlin.estimators.parameters import (
     integer,
     number,
 )
+from jaxlin.estimators.training import Training
 from jaxlin.runtime.devices import to_host
 
 
@@ -65,7 +66,9 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
 
     def _grid(self) -> tuple[Array, Array]:
         """The candidates for C and for the L1 share."""
-        if self.Cs is not None and self.alphas is not None:
+        # scikit-learn's default alphas give way to Cs.
+        usual = isinstance(self.alphas, Integral) and int(self.alphas) == 10
+        if self.Cs is not None and self.alphas is not None and not usual:
             raise ValueError("Cs contradicts alphas, which are 1 / Cs. Give only one.")
         if self.penalty in (None, "none"):
             raise ValueError(
@@ -75,7 +78,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         if given is None or isinstance(given, Integral):
             Cs = np.logspace(-4, 4, int(given or 10))
         else:
-            Cs = np.asarray(given, float) ** (1 if self.alphas is None else -1)
+            Cs = np.asarray(given, float) ** (-1 if self.Cs is None else 1)
         ratios = [None] if self.l1_ratios is None else self.l1_ratios
         return Cs, np.array([self._l1_share(ratio) for ratio in ratios], float)
 
@@ -85,15 +88,18 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             return _accuracy
         if self.scoring == "neg_log_loss":
             return _neg_log_loss
-        scorer = get_scorer(self.scoring)
-        if hasattr(scorer, "_kwargs"):
-            known = {"labels": self.classes_}
-            if len(self.classes_) == 2:
-                known["pos_label"] = self.classes_[1]
-            accepted = metric_parameters(scorer)
-            known = {name: value for name, value in known.items() if name in accepted}
-            scorer = copy.copy(scorer)
-            scorer._kwargs = known | scorer._kwargs
+        return self._informed(get_scorer(self.scoring), labels=self.classes_)
+
+    def _informed(self, scorer: Any, **known: Any) -> Any:
+        """The scorer with defaults for what its metric takes, and for the positive class."""
+        if not hasattr(scorer, "_kwargs"):
+            return scorer
+        if len(self.classes_) == 2:
+            known["pos_label"] = self.classes_[1]
+        accepted = metric_parameters(scorer)
+        known = {name: value for name, value in known.items() if name in accepted}
+        scorer = copy.copy(scorer)
+        scorer._kwargs = known | scorer._kwargs
         return scorer
 
     def _select(self, training: Training) -> None:
@@ -120,8 +126,11 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             self.optimality_ = max(each.optimality_ for each in chosen)
             self.converged_ = all(each.converged_ for each in chosen)
             self.solver_ = chosen[0].solver_
-        self.C_ = float(np.mean([each.C for each in chosen]))
-        self.alpha_ = 1 / self.C_
+        # As in scikit-learn, the mean is taken in the terms that the grid was given in.
+        best = np.array([each.C for each in chosen])
+        C, alpha = best.mean(), (1 / best).mean()
+        self.C_ = float(1 / alpha if self.Cs is None and self.alphas is not None else C)
+        self.alpha_ = float(alpha if self.Cs is None else 1 / C)
         self.l1_ratio_ = float(np.mean([each.l1_ratio for each in chosen]))
         self._describe(trials)
 
@@ -153,9 +162,16 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
     ) -> float:
         """The score that `scoring` names."""
-        scorer = get_scorer(self.scoring or "accuracy")
-        weighted = weighting(scorer, to_host(sample_weight))
-        return scorer(self._copy(_scoring_offset=offset), X, to_host(y), **weighted)
+        check_is_fitted(self)
+        scorer = get_scorer(self._checked().scoring or "accuracy")
+        # Probabilities have a column for each class, even if y lacks some.
+        by_column = getattr(scorer, "_response_method", "predict") != "predict"
+        scorer = self._informed(
+            scorer, **({"labels": self.classes_} if by_column else {})
+        )
+        y, weight = self._read_truth(y, sample_weight)
+        model = self._copy(_scoring_offset=offset)
+        return scorer(model, X, y, **weighting(scorer, weight))
 
 
 def _accuracy(model: Any, X: Any, y: Array, sample_weight: Array = None) -> float:

@@ -70,6 +70,7 @@ def array_of(entry: Rule) -> Rule:
             isinstance(value, str | dict)
             or not hasattr(value, "__len__")
             or is_traced(value)
+            or np.ma.is_masked(value)
         ):
             return False
         values = np.asarray(value)
@@ -105,6 +106,12 @@ _SPLITTER = Rule(
     ),
     "a splitter or a list of (train, test) indices",
 )
+_COLUMN = Rule(
+    lambda column: isinstance(column, str | Integral) and not isinstance(column, bool),
+    "a column's name or position",
+)
+#: scikit-learn's `get_params` gives these for defaults that are about to change or go.
+_PLACEHOLDERS = "deprecated", "warn"
 _SOLVERS = (
     "auto", "svd", "cholesky", "sparse_cg", "lsqr", "lbfgs", "newton-cg",
     "newton-cholesky", "newton-cd", "newton-cd-gram", "sag", "saga", "liblinear",
@@ -128,7 +135,7 @@ SHARED = {
         lambda value: value in ("float64", "float32", np.float64, np.float32),
         "'float64' or 'float32'",
     ).means("The precision of the passes over X and of the results."),
-    "dual": (BOOL | one_of("auto", "deprecated")).means(NO_EFFECT),
+    "dual": (BOOL | one_of("auto")).means(NO_EFFECT),
     "fit_intercept": BOOL.means("Whether to fit an intercept b."),
     "intercept_scaling": POSITIVE.means(
         "Where the intercept is penalised, the penalty applies to b / intercept_scaling."
@@ -140,6 +147,10 @@ SHARED = {
     ),
     "normalize": BOOL.means(
         "Penalise as if each centred column had unit L2 norm. Needs an intercept."
+    ),
+    "offset_column": (NONE | _COLUMN).means(
+        "The column of X that holds the offset. It is not a feature, so it has no place "
+        "in `coef_`, `bounds` or `penalty_factor`."
     ),
     "penalty_factor": (NONE | array_of(number())).means(
         "A factor on each feature's penalty. Zero leaves a feature unpenalised."
@@ -198,13 +209,21 @@ def estimator(cls: T) -> T:
     return cls
 
 
-def check_parameters(model: Any, names: Iterable[str] | None = None) -> None:
-    kind = type(model)
+def check_parameters(model: Any, names: Iterable[str] | None = None) -> dict[str, str]:
+    """Also puts defaults in place of any placeholders, which it returns."""
+    kind, settings, placeholders = type(model), vars(model), {}
     for name in names or model._table:
-        value, rule = getattr(model, name), model._table[name].rule
-        if value is not getattr(kind, name) and not rule.allows(value):
+        default = getattr(kind, name)
+        value = settings.get(name, default)
+        if value is default:
+            continue
+        rule = model._table[name].rule
+        if type(value) is str and value in _PLACEHOLDERS and name != "offset_column":
+            placeholders[name], settings[name] = value, default
+        elif not rule.allows(value):
             refuse_tracers(model, value)
             raise ValueError(
                 f"The {name!r} parameter of {kind.__name__} must be {rule.wording}. "
                 f"Got {value!r} instead."
             )
+    return placeholders

@@ -7,20 +7,18 @@ from sklearn.metrics import r2_score
 
 from jaxlin.backend import Array
 from jaxlin.estimators import inputs
-from jaxlin.estimators.base import LinearModel, Training
-from jaxlin.runtime.devices import to_host
+from jaxlin.estimators.base import LinearModel
+from jaxlin.estimators.training import Targets, Training
 from jaxlin.runtime.task import Fit
 
 
 class Regressor(RegressorMixin, LinearModel):
     _several_targets: ClassVar[bool] = False
 
-    def _read_targets(
-        self, y: Any, n_rows: int, weight: Array, dtype: Any
-    ) -> tuple[Array, Array, Array, int]:
+    def _read_targets(self, y: Any, n_rows: int, weight: Array, dtype: Any) -> Targets:
         y = inputs.read_targets(self, y, n_rows, self._several_targets, dtype)
         targets = y[None] if y.ndim == 1 else y.T
-        return y, targets, weight, len(targets)
+        return Targets(y, targets, weight, len(targets))
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         coef, intercept = self._record(fits)
@@ -41,9 +39,7 @@ class Regressor(RegressorMixin, LinearModel):
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
     ) -> float:
         """R², the share of the variance of y that the predictions explain."""
-        return self._score(
-            to_host(y), to_host(self.predict(X, offset)), to_host(sample_weight)
-        )
+        return self._measure(X, y, sample_weight, offset)
 
     def _score(self, y: Any, predicted: Array, weight: Any) -> float:
         return r2_score(y, predicted, sample_weight=weight)

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 from jaxlin import losses
-from jaxlin.estimators.base import Penalised, Training
+from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.parameters import (
     NO_EFFECT,
     NONE,
@@ -14,6 +14,7 @@ from jaxlin.estimators.parameters import (
     one_of,
 )
 from jaxlin.estimators.regressor import Regressor
+from jaxlin.estimators.training import Training
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.task import Fit, Task
 

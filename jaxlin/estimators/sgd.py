@@ -10,12 +10,13 @@ from sklearn.utils.metaestimators import available_if
 from jaxlin import losses
 from jaxlin.backend import Array, clip, namespace
 from jaxlin.estimators import inputs
-from jaxlin.estimators.base import Training
 from jaxlin.estimators.classifier import Classifier, log_sigmoids
 from jaxlin.estimators.parameters import estimator, one_of
 from jaxlin.estimators.regressor import Regressor
 from jaxlin.estimators.stochastic import StochasticModel
+from jaxlin.estimators.training import Targets, Training
 from jaxlin.runtime.data import Data
+from jaxlin.runtime.devices import native
 from jaxlin.runtime.task import Fit
 
 #: Each loss, given `epsilon`.
@@ -114,6 +115,9 @@ class SGDClassifier(Classifier, StochasticModel):
         targets = super()._encode(codes, dtype)
         return targets if self.loss in _OF_MARGIN else 2 * targets - 1
 
+    def _weighs_own_class_only(self) -> bool:
+        return True
+
     def _strata(self, data: Data) -> Array:
         return data.y.argmax(axis=0) if len(data.y) > 1 else data.y[0]
 
@@ -132,12 +136,19 @@ class SGDClassifier(Classifier, StochasticModel):
         return self._partial_fit(X, y, sample_weight, offset, classes=classes)
 
     def _read_chunk(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any, classes: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        offset: Any,
+        first: bool,
+        classes: Any = None,
     ) -> Training:
         known = vars(self).get("classes_")
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        self.classes_ = known if classes is None else np.unique(classes)
+        if classes is not None:
+            self.classes_ = native(np.unique(inputs.whole_labels(classes, "classes")))
         if known is not None and not np.array_equal(known, self.classes_):
             raise ValueError(
                 f"`classes={classes}` is not the same as on last call to partial_fit, "
@@ -151,13 +162,11 @@ class SGDClassifier(Classifier, StochasticModel):
                 "shares may not be the whole's. Give the weights as a dict."
             )
         self._classes_given = True
-        training = self._read(X, y, sample_weight, offset)
+        training = self._read(X, y, sample_weight, offset, first)
         del self._classes_given
         return training
 
-    def _read_targets(
-        self, y: Any, n_rows: int, weight: Array, dtype: Any
-    ) -> tuple[Array, Array, Array, int]:
+    def _read_targets(self, y: Any, n_rows: int, weight: Array, dtype: Any) -> Targets:
         if "_classes_given" not in vars(self):
             return super()._read_targets(y, n_rows, weight, dtype)
         y = inputs.read_labels(self, y, n_rows)
@@ -167,11 +176,7 @@ class SGDClassifier(Classifier, StochasticModel):
                 f"y has labels that are not in classes: {np.unique(y[unknown])}."
             )
         codes = np.searchsorted(self.classes_, y)
-        weight = self._with_class_weights(codes, weight, dtype)
-        if weight is not None and not weight.any():
-            raise ValueError("class_weight leaves no row of this chunk any weight.")
-        targets = self._encode(codes, dtype)
-        return y, targets, weight, len(targets)
+        return self._weighted_targets(y, codes, weight, dtype)
 
     def _log_probability(self, z: Array) -> Array:
         if self.loss != "modified_huber":

@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -11,18 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from jaxlin.backend import Array
 from jaxlin.estimators import inputs
-from jaxlin.estimators.base import Penalised, Training
 from jaxlin.estimators.inputs import draw_seed
-from jaxlin.estimators.parameters import (
-    BOOL,
-    NONE,
-    SHARE,
-    Rule,
-    estimator,
-    integer,
-    number,
-    one_of,
-)
+from jaxlin.estimators.parameters import estimator
+from jaxlin.estimators.stochastic_settings import StochasticSettings
+from jaxlin.estimators.training import Training, once_in
 from jaxlin.estimators.warn import warn
 from jaxlin.losses import Loss
 from jaxlin.runtime import staging
@@ -32,74 +23,11 @@ from jaxlin.runtime.fit import fitting
 from jaxlin.runtime.progress import Tick, progress
 from jaxlin.runtime.stochastic import Census, Course, Run, for_steps
 from jaxlin.runtime.task import Fit, Task
-from jaxlin.solvers.sgd import SCHEDULES, SGD
-
-_OPTAX = Rule(
-    lambda value: hasattr(value, "init") and hasattr(value, "update"),
-    "an optax transformation",
-)
+from jaxlin.solvers.sgd import SGD
 
 
 @estimator
-class StochasticModel(Penalised):
-    loss: str = "squared_error"
-    _: KW_ONLY
-    penalty: str | None = "l2"
-    alpha: float = 0.0001
-    l1_ratio: float | None = 0.15
-    tol: float | None = 1e-3  # type: ignore[assignment]
-    shuffle: bool = True
-    epsilon: float = 0.1
-    random_state: Any = None
-    learning_rate: str = "invscaling"
-    eta0: float = 0.01
-    power_t: float = 0.25
-    early_stopping: bool = False
-    validation_fraction: float = 0.1
-    n_iter_no_change: int = 5
-    warm_start: bool = False
-    average: bool | int = False
-    batch_size: int | None = None
-    precondition: bool = True
-    optimizer: Any = None
-
-    _parameters = {
-        "loss": one_of("squared_error").means("The loss."),
-        "penalty": (NONE | one_of("l2", "l1", "elasticnet", "none")).means(
-            "The kind of penalty."
-        ),
-        "l1_ratio": (NONE | SHARE).means("The L1 share of an 'elasticnet' penalty."),
-        "max_iter": integer().means("The most epochs."),
-        "tol": (NONE | number()).means(
-            "An epoch stalls if it improves the best objective by less than this, measured "
-            "against the loss's own scale if `precondition`. None runs all the epochs."
-        ),
-        "shuffle": BOOL.means("Take the rows in a new order in each epoch."),
-        "epsilon": number().means(
-            "The width of the Huber and epsilon-insensitive losses."
-        ),
-        "learning_rate": one_of(*SCHEDULES).means("How the step changes over time."),
-        "eta0": number().means("One row's first step. 'optimal' chooses its own."),
-        "power_t": number(-math.inf, ends="()").means(
-            "The step of 'invscaling' is eta0 / t**power_t at row t."
-        ),
-        "early_stopping": BOOL.means("Judge the epochs by the loss on held-out rows."),
-        "validation_fraction": number(0, 1, "()").means("The share of rows held out."),
-        "n_iter_no_change": integer().means("Stop after this many stalls in a row."),
-        "average": (BOOL | integer(0)._replace(numeric=False)).means(
-            "Answer with the mean of the iterates, from this row on if it is an int."
-        ),
-        "batch_size": (NONE | integer()).means(
-            "Rows in a step, whose gradients are summed. None is as many as stay stable."
-        ),
-        "precondition": BOOL.means(
-            "Step in centred, scaled coordinates. The objective is the same."
-        ),
-        "optimizer": (NONE | _OPTAX).means(
-            "It is given each batch's mean gradient, and replaces the learning rate."
-        ),
-    }
-
+class StochasticModel(StochasticSettings):
     def _loss(self) -> Loss:
         raise NotImplementedError
 
@@ -107,47 +35,20 @@ class StochasticModel(Penalised):
         """The groups of rows that a validation set must each take its share of."""
         return np.zeros(data.matrix.shape[0], int)
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Training:
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, reset: bool = True
+    ) -> Training:
         if is_device_array(X):
             inputs.refuse_tracers(self, X)
             X = adopt(X)
         with staging.beside(X):  # so that host data is not moved to an accelerator
-            return super()._read(X, y, sample_weight, offset)
+            return super()._read(X, y, sample_weight, offset, reset)
 
     @contextlib.contextmanager
-    def _running(self, training: Training) -> Iterator[tuple[Data, int]]:
-        """The data in the steps' coordinates and the seed, under the runs' settings."""
+    def _running(self, training: Training) -> Iterator[int]:
+        """The seed, under the runs' settings."""
         with fitting(training.data), staging.beside(training.X):
-            data = for_steps(training.data, bool(self.precondition))
-            yield data, staging.common_seed(draw_seed(self.random_state), training.X)
-
-    def _solver(self, seed: int) -> SGD:
-        if self.optimizer is None:
-            if self.learning_rate != "optimal" and not self.eta0:
-                raise ValueError(
-                    f"eta0 must be > 0 with learning_rate={self.learning_rate!r}."
-                )
-            if self.learning_rate == "optimal" and not (
-                self.alpha or self.precondition
-            ):
-                raise ValueError(
-                    "alpha must be > 0 with learning_rate='optimal' and precondition=False, "
-                    "since the step is 1 / (alpha·t)."
-                )
-        return SGD(
-            self.tol or 0.0,
-            self.max_iter,
-            self.optimizer,
-            self.learning_rate,
-            self.eta0,
-            self.power_t,
-            self.batch_size,
-            bool(self.precondition),
-            self.average,
-            bool(self.shuffle),
-            math.inf if self.tol is None else self.n_iter_no_change,
-            seed,
-        )
+            yield staging.common_seed(draw_seed(self.random_state), training.X)
 
     def _runs(self, data: Data, solver: SGD, chunked: bool) -> list[Run]:
         if self.penalty == "elasticnet" and self.l1_ratio is None:
@@ -197,13 +98,11 @@ class StochasticModel(Penalised):
             )
         shown = self.verbose and len(models) == 1
         with (
-            self._running(training) as (data, seed),
+            self._running(training) as seed,
             progress(shown, "SGD", unit="epoch") as count_epoch,
         ):
             for group in groups.values():
-                first = group[0]
-                course = Course(data, first._solver(seed), first._held_out(data, seed))
-                self._follow(course, training, group, seed, count_epoch, tick)
+                group[0]._follow(training, group, seed, False, count_epoch, tick)
         late = sum(not (model.converged_ or model.tol is None) for model in models)
         if late:
             share = f" in {late} of {len(models)} fits" if len(models) > 1 else ""
@@ -215,44 +114,49 @@ class StochasticModel(Penalised):
 
     def _follow(
         self,
-        course: Course,
         training: Training,
         models: list[Self],
         seed: int,
+        chunked: bool = False,
         count_epoch: Tick = lambda: None,
         count_model: Tick = lambda: None,
     ) -> None:
-        """Run all the models over the course, and give each its attributes."""
-        runs = [
-            run
-            for model in models
-            for run in model._runs(training.data, model._solver(seed), course.chunked)
-        ]
-        each, fits = len(runs) // len(models), {}
-        for place, fit in course.fit(runs, count_epoch):
-            if fit.extra.diverged:
-                raise models[place // each]._divergence()
-            fits[place] = fit
-            if len(fits) % each == 0:
-                count_model()
-        for i, model in enumerate(models):
-            own = [fits[i * each + k] for k in range(each)]
+        """Run all the models over the same batches, and give each its attributes."""
+        fits: list[dict[int, Fit]] = [{} for _ in models]
+        censuses, count_fit = [], once_in(len(training.data.y), count_model)
+        for k, (part, targets) in enumerate(training.parts(training.data)):
+            data = for_steps(part, bool(self.precondition))
+            held, before = (
+                self._held_out(data, seed),
+                self._census(k) if chunked else None,
+            )
+            course = Course(data, self._solver(seed), held, chunked, before)
+            censuses.append(course.census._asdict())
+            runs = [
+                run
+                for model in models
+                for run in model._runs(part, model._solver(seed), chunked)[targets]
+            ]
+            each = len(runs) // len(models)
+            for place, fit in course.fit(runs, count_epoch):
+                if fit.extra.diverged:
+                    raise models[place // each]._divergence()
+                fits[place // each][runs[place].task.target] = fit
+                count_fit()
+        for model, by_target in zip(models, fits, strict=True):
+            own = [by_target[k] for k in range(len(by_target))]
             model._store(training, own)
-            model._remember(course, own)
+            model._remember(course, censuses, own)
 
-    def _divergence(self) -> ValueError:
-        knob = f"eta0 (now {self.eta0})"
-        if self.optimizer is not None:
-            knob = "the optimizer's learning rate"
-        elif self.learning_rate == "optimal":
-            knob = "the step with another learning_rate"
-        more = "" if self.batch_size in (None, 1) else " or batch_size"
-        more += (
-            "" if self.precondition else ", scale the columns or set precondition=True"
-        )
-        return ValueError(f"{type(self).__name__} diverged. Lower {knob}{more}.")
+    def _census(self, part: int) -> Census | None:
+        """What the earlier chunks came to, under one of the weightings of the rows."""
+        state = vars(self).get("state_")
+        if state is None:
+            return None
+        by_class = state.get("class_censuses")
+        return Census(**(by_class[part] if by_class else state["census"]))
 
-    def _remember(self, course: Course, fits: list[Fit]) -> None:
+    def _remember(self, course: Course, censuses: list[Any], fits: list[Fit]) -> None:
         curve = np.zeros(self.n_iter_)
         for fit in fits:  # a class that stopped early keeps its last value
             curve[: fit.n_iter] += fit.extra.curve
@@ -263,39 +167,41 @@ class StochasticModel(Penalised):
         )
         self.t_: float = (self.t_ if resumed else 1.0) + self.n_iter_ * course.n_rows
         self.state_ = {
-            "census": course.census._asdict(),
+            "census": censuses[0],
             "precondition": bool(self.precondition),
             "runs": [fit.extra.memory for fit in fits],
         }
+        if censuses[1:]:
+            self.state_["class_censuses"] = censuses
 
     def _partial_fit(
         self, X: Any, y: Any, sample_weight: Any, offset: Any, **known: Any
     ) -> Self:
         with self._drafting() as draft:
-            if self.early_stopping:
+            if draft.early_stopping:
                 raise ValueError("early_stopping should be False with partial_fit.")
-            state = vars(self).get("state_")
-            if state is not None:
-                if state["precondition"] != self.precondition:
-                    raise ValueError("precondition cannot change between chunks.")
-                X = inputs.read_features(draft, X, reset=False)
-            training = draft._read_chunk(X, y, sample_weight, offset, **known)
-            before = None if state is None else Census(**state["census"])
-            with draft._running(training) as (data, seed):
-                seed += 0 if before is None else before.rows
-                course = Course(data, draft._solver(seed), None, True, before)
-                draft._follow(course, training, [draft], seed)
-            if state is not None and "feature_names_in_" in vars(self):
-                draft.feature_names_in_ = self.feature_names_in_
+            before = self._census(0)
+            if before and self.state_["precondition"] != draft.precondition:
+                raise ValueError("precondition cannot change between chunks.")
+            training = draft._read_chunk(
+                X, y, sample_weight, offset, not before, **known
+            )
+            with draft._running(training) as seed:
+                seed += before.rows if before else 0
+                draft._follow(training, [draft], seed, chunked=True)
         return self
 
-    def _read_chunk(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Training:
-        return self._read(X, y, sample_weight, offset)
+    def _read_chunk(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, first: bool
+    ) -> Training:
+        return self._read(X, y, sample_weight, offset, first)
 
     def _start_from(
         self, coef: Any, intercept: Any, n_features: int, count: int
     ) -> None:
         """Make `coef_init` and `intercept_init` the model that a warm start resumes."""
+        coef = inputs.unmasked(coef, "coef_init")
+        intercept = inputs.unmasked(intercept, "intercept_init")
         coef = (
             np.zeros((count, n_features)) if coef is None else np.asarray(coef, float)
         )
@@ -320,7 +226,7 @@ class StochasticModel(Penalised):
     ) -> Self:
         """Fit the model. If this raises or is interrupted, the model stays as it was.
 
-        `offset` is added to each row's linear prediction.
+        `offset` is added to each row's linear prediction. Predictions then need one too.
         """
         with self._drafting() as draft:
             training = draft._read(X, y, sample_weight, offset)

@@ -4,10 +4,11 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 from jaxlin import losses
-from jaxlin.estimators.base import Penalised, Training
+from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.classifier import Classifier
 from jaxlin.estimators.parameters import estimator, number, one_of
 from jaxlin.estimators.regressor import Regressor
+from jaxlin.estimators.training import Training
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.task import Fit, Task
 
@@ -45,6 +46,9 @@ class LinearSVC(Classifier, _Machine):
             "Crammer and Singer's objective is not offered."
         ),
     }
+
+    def _weighs_own_class_only(self) -> bool:
+        return True
 
     def _tasks(self, data: Data) -> list[Task]:
         alpha = 1 / (self.C * data.total)

@@ -46,6 +46,7 @@ class Sweep(Sequence[Any]):
     def _predictions(self, X: Any, offset: Any) -> Iterator[Array]:
         """Each fit's predictions. A batch of fits shares one pass over X."""
         first = self[0]
+        offset = first._later_offset(offset)
         X = inputs.read_features(first, X, reset=False)
         shape = first._linear_map()[1].shape
         outputs = int(np.prod(shape))
@@ -58,7 +59,7 @@ class Sweep(Sequence[Any]):
             )
             with full_precision():
                 z = first._linear(
-                    X, None, coef.reshape(-1, X.shape[1]), intercept.ravel()
+                    X, None, coef.reshape(-1, coef.shape[-1]), intercept.ravel()
                 )
                 z = z.T.reshape(len(models), *shape, -1)
             for k, model in enumerate(models):  # an array on several hosts has no iter
@@ -77,7 +78,7 @@ class Sweep(Sequence[Any]):
         if is_classifier(self[0]) and getattr(self[0], "scoring", None):
             # A scorer may need more than the predictions.
             return np.array([m.score(X, y, sample_weight, offset) for m in self])
-        y, weight = to_host(y), to_host(sample_weight)
+        y, weight = self[0]._read_truth(y, sample_weight)
         pairs = zip(self, self._predictions(X, offset), strict=True)
         with full_precision():
             return np.array([model._score(y, to_host(z), weight) for model, z in pairs])
@@ -127,7 +128,7 @@ def _axis(estimator: LinearModel, name: str, values: Any) -> list[Any]:
             f"{name!r} {problem}: the numeric parameters of {kind} are {numeric or 'none'}."
         )
     inputs.refuse_tracers(estimator, values)
-    values = np.atleast_1d(to_host(values))
+    values = np.atleast_1d(inputs.unmasked(to_host(values), name))
     if values.ndim != 1 or not values.size or values.dtype.kind not in "iuf":
         raise ValueError(f"The values of {name!r} must be a non-empty list of numbers.")
     return values.tolist()

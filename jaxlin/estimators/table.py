@@ -11,9 +11,12 @@ from jaxlin.backend import Array
 
 
 def feature_labels(model: Any, count: int) -> list[str]:
-    """The names of the columns that `model` was fitted to, or x0, x1 and so on."""
+    """The names of the features that `model` was fitted to, or x0, x1 and so on."""
     names = getattr(model, "feature_names_in_", None)
-    return [f"x{j}" for j in range(count)] if names is None else list(map(str, names))
+    at = getattr(model, "_offset_at", None)
+    if names is None:  # numbered by their places in X
+        names = [f"x{j}" for j in range(count + (at is not None))]
+    return [str(name) for j, name in enumerate(names) if j != at]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

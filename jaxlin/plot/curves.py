@@ -49,7 +49,7 @@ def scores(
         if X is not None or y is not None:
             raise ValueError("A CV estimator has its own scores. Leave out X and y.")
         check_is_fitted(fits)
-        curves = _of_cv(fits)
+        curves = _of_cv(fits._checked())
     else:
         raise ValueError(f"scores needs a jaxlin CV estimator or Sweep, not {fits!r}.")
     ax, artists = common.axes(ax), []
@@ -110,7 +110,7 @@ def _of_cv(model: Any) -> _Curves:
         if isinstance(folds, dict):  # every class has the same scores
             folds = np.atleast_3d(next(iter(folds.values()))).swapaxes(1, 2)
         folds = folds.swapaxes(0, 1)
-        if model.alphas is None:
+        if model.alphas is None or model.Cs is not None:
             parameter, x, chosen = "C", model.Cs_, model.C_
     labels = [common.describe({"l1_ratio": ratio}) for ratio in ratios]
     x = np.broadcast_to(x, (len(ratios), x.shape[-1]))

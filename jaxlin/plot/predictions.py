@@ -8,6 +8,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
 from jaxlin.backend import Array
+from jaxlin.estimators import inputs
 from jaxlin.plot import common
 from jaxlin.plot.common import Axes
 from jaxlin.runtime.devices import to_host
@@ -37,7 +38,7 @@ def fitted_line(
     ----------
     model : a fitted regressor of one target, or a pipeline that ends in one
     X, y, offset : the data; at most 2,000 rows, chosen at random, are drawn
-    feature : a column's name or index
+    feature : a column's name, or its position in X
     feature_names : by default, the columns of the DataFrame that was fitted
     """
     if is_classifier(model):
@@ -45,8 +46,8 @@ def fitted_line(
     target = common.literal(getattr(y, "name", None) or "y")
     given = {} if offset is None else {"offset": offset}
     predicted = _vector(model.predict(X, **given))
-    values, y = _read(X, y)
-    names = common.feature_names(model, values.shape[1], feature_names)
+    values, y, features = _read(model, X, y)
+    names = common.feature_names(model, len(features), feature_names)
     rows = _sample(len(y))
     residual = (y - predicted)[rows]
     if feature is None and len(names) > 1:
@@ -57,14 +58,14 @@ def fitted_line(
         if isinstance(feature, str):
             j = common.position(common.literal(feature), names, "feature")
         else:
-            j = common.position(feature or 0, range(len(names)), "feature")
-        x, across = _dense(values[rows][:, [j]])[:, 0], names[j]
+            wanted = features[0] if feature is None else feature
+            j = common.position(wanted, features, "feature")
+        x, across = _dense(values[rows][:, [features[j]]])[:, 0], names[j]
         along = np.linspace(x.min(), x.max(), _STEPS)
         typical = np.tile(np.ravel(values.mean(axis=0)), (_STEPS + len(x), 1))
-        typical[:, j] = np.concatenate([along, x])
-        given = {key: float(np.mean(to_host(offset))) for key in given}
-        line, fitted = np.split(_predict(model, X, typical, **given), [_STEPS])
-        if len(names) > 1 or given:
+        typical[:, features[j]] = np.concatenate([along, x])
+        line, fitted = np.split(_predict(model, X, typical, offset), [_STEPS])
+        if values.shape[1] > 1 or given:
             target += ", with all else at its mean"
     ax, observed = common.axes(ax), fitted + residual
     segments = ax.vlines(x, fitted, observed, common.FAINT, lw=0.6, label="residual")
@@ -76,29 +77,39 @@ def fitted_line(
 
 
 def boundaries(
-    model: Any, X: Any, y: Any, *, feature_names: Any = None, ax: Axes | None = None
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    offset: Any = None,
+    feature_names: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The regions in which a classifier of two features predicts each class.
+
+    An offset is held at its mean.
 
     Parameters
     ----------
     model : a fitted classifier, or a pipeline that ends in one
-    X, y : the data; at most 2,000 rows, chosen at random, are drawn
+    X, y, offset : the data; at most 2,000 rows, chosen at random, are drawn
     feature_names : by default, the columns of the DataFrame that was fitted
     """
     if not is_classifier(model):
         raise ValueError("boundaries needs a classifier. Use plot.fitted_line.")
-    values, y = _read(X, y)
-    if values.shape[1] != 2:
+    values, y, features = _read(model, X, y)
+    if len(features) != 2:
         raise ValueError(
-            f"boundaries needs a model of two features, but X has {values.shape[1]}."
+            f"boundaries needs a model of two features, but X has {len(features)}."
         )
     rows = _sample(len(y))
-    points, y = _dense(values[rows]), y[rows]
+    points, y = _dense(values[rows][:, features]), y[rows]
     low, high = points.min(axis=0), points.max(axis=0)
     margin = 0.06 * (high - low) + (high == low)
     mesh = np.meshgrid(*np.linspace(low - margin, high + margin, _STEPS).T)
-    predicted = _predict(model, X, np.stack(mesh, axis=-1).reshape(-1, 2))
+    typical = np.tile(np.ravel(values.mean(axis=0)), (_STEPS**2, 1))
+    typical[:, features] = np.stack(mesh, axis=-1).reshape(-1, 2)
+    predicted = _predict(model, X, typical, offset)
     classes = model.classes_.tolist()
     if unknown := set(y.tolist()) - set(classes):
         raise ValueError(f"y has classes that the model does not: {unknown}.")
@@ -123,21 +134,38 @@ def _vector(values: Any) -> Array:
     return column_or_1d(values)
 
 
-def _read(X: Any, y: Any) -> tuple[Any, Array]:
-    values, y = check_array(to_host(X), accept_sparse="csr", dtype=float), _vector(y)
+def _numbers(model: Any, values: Any, name: str) -> Any:
+    """On the host, with any dates in the units of the model's fit."""
+    units = getattr(model, "_time_units", None)
+    return inputs.without_times(to_host(values), name, units)
+
+
+def _read(model: Any, X: Any, y: Any) -> tuple[Any, Array, list[int]]:
+    """X and y as arrays, and the columns of X that are features."""
+    values = check_array(_numbers(model, X, "X"), accept_sparse="csr", dtype=float)
+    labelled = is_classifier(model)
+    y = _vector(inputs.whole_labels(y, "y") if labelled else _numbers(model, y, "y"))
     check_consistent_length(values, y)
-    return values, y
+    at = getattr(model, "_offset_at", None)
+    return values, y, [j for j in range(values.shape[1]) if j != at]
 
 
 def _dense(values: Any) -> Array:
     return values.toarray() if sparse.issparse(values) else values
 
 
-def _predict(model: Any, X: Any, values: Array, **given: Any) -> Array:
-    """Predictions for new rows, passed under the column names that X has."""
-    if hasattr(X, "columns"):
+def _predict(model: Any, X: Any, values: Array, offset: Any) -> Array:
+    """Predictions for new rows at the mean offset, under the column names that X has."""
+    if hasattr(type(X), "column_names"):  # Arrow
+        values = type(X).from_arrays(list(values.T), X.column_names)
+    elif hasattr(X, "columns"):
         values = type(X)(dict(zip(X.columns, values.T, strict=True)))
-    return _vector(model.predict(values, **given))
+    if offset is None:
+        return _vector(model.predict(values))
+    offset = np.asarray(_numbers(model, offset, "offset"), float)
+    mean = np.atleast_1d(offset).mean(axis=0)  # one for each class, if they differ
+    offset = np.broadcast_to(mean, (len(values), *mean.shape))
+    return _vector(model.predict(values, offset=offset))
 
 
 def _sample(n_rows: int) -> Array:

@@ -50,11 +50,7 @@ class Folds:
 
     def training(self, with_norms: bool = False) -> Iterator[Data]:
         data, n = self.data, self.data.matrix.shape[0]
-        for i, (train, test) in enumerate(self.splits):
-            if not (self._total(train) and self._total(test)):
-                raise ValueError(
-                    f"Fold {i} has no weight in its training or its test rows."
-                )
+        for i, (train, _) in enumerate(self.splits):
             weight = np.bincount(train, minlength=n).astype(data.y.dtype)
             fold = data.replace(
                 weight=weight if self.weight is None else weight * self.weight

@@ -30,6 +30,7 @@ CROSS_VALIDATED = [
     jl.LogisticRegressionCV(Cs=[0.1, 1.0], cv=3),
 ]
 ALL = [*PLAIN, *CROSS_VALIDATED, jl.Incremental()]
+STOCHASTIC = [jl.SGDRegressor(random_state=0), jl.SGDClassifier(random_state=0)]
 
 
 def each(models):

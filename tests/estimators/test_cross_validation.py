@@ -294,5 +294,5 @@ def test_folds_that_cannot_be_fitted(model):
     X, y = make_data(model)
     with pytest.raises(ValueError, match="no empty fold"):
         model.set_params(cv=[(np.arange(60), [])]).fit(X, y)
-    with pytest.raises(ValueError, match="Fold 0 has no weight"):
-        model.set_params(cv=KFold(3)).fit(X, y, np.arange(60) >= 20)
+    with pytest.raises(ValueError, match="No fold has weight"):
+        model.set_params(cv=KFold(3)).fit(X, y, np.arange(60) < 20)

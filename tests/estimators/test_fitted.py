@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import jaxlin as jl
@@ -107,5 +107,8 @@ def test_pickles_of_earlier_releases_still_work(path):
     X, y, saved = pickle.loads(path.read_bytes())
     for model, predictions in saved:
         assert_allclose(model.predict(X), predictions, 1e-12)
+        assert set(model.get_params(deep=False)) <= set(vars(model))
+        assert repr(clone(model)) == repr(model)
         refit = getattr(model, "partial_fit", model.fit)
         assert refit(X, y).score(X, y) > 0
+        assert model.fit(X, y).score(X, y) > 0

@@ -153,7 +153,6 @@ def test_bad_input_is_named_and_changes_nothing(model):
     if is_classifier(model):
         cases += [
             ({"y": 0 * y}, "only one class"),
-            ({"sample_weight": y}, "only one class"),
             ({"y": s}, "Unknown label type"),
             ({"y": spoil(y, "word")}, "label"),
         ]

@@ -195,7 +195,7 @@ def test_weights_are_repeated_rows(model):
     assert_same_fit(tight(model).fit(X, y, counts), repeated)
 
 
-@each([Logistic(), jl.LinearSVC(), jl.RidgeClassifier()])
+@each([Logistic(), jl.RidgeClassifier()])
 def test_class_weights_are_row_weights(model):
     (X, y), s = make_data(model, classes=3), make_weights()
     names = np.array(["a", "b", "c"])[y]

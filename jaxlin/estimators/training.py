@@ -1,0 +1,70 @@
+"""A training set as the estimators hold it, and fits of several models to it."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlin.backend import Array
+from jaxlin.runtime.data import Data
+from jaxlin.runtime.devices import to_host
+from jaxlin.runtime.fit import fit_all
+from jaxlin.runtime.progress import Tick
+from jaxlin.runtime.task import Fit
+
+
+class Targets(NamedTuple):
+    y: Array  # validated, but as it was given
+    values: Array  # (targets, rows), as the loss takes them
+    weight: Array
+    n_outputs: int
+    #: For each class, a factor on its rows' weights in its own fit against the rest.
+    class_factors: Array = None
+
+
+class Training(NamedTuple):
+    """Validated arguments of `fit`, and the same as the runtime takes them."""
+
+    X: Any
+    y: Array
+    sample_weight: Array
+    data: Data
+    class_factors: Array = None
+    groups: Any = None
+
+    def row_weights(self) -> Array:
+        """Each row's own weight times its class's, on the host. None if there are none."""
+        weight = to_host(self.data.weight)
+        if self.class_factors is None:
+            return weight
+        factors = self.class_factors[to_host(self.data.y).argmax(axis=0)]
+        return factors if weight is None else factors * weight
+
+    def parts(self, data: Data) -> Iterator[tuple[Data, slice]]:
+        """The whole data or a fold, under each weighting, with the targets that have it."""
+        if self.class_factors is None:
+            yield data, slice(None)
+            return
+        y, weight = to_host(data.y), to_host(data.weight)
+        for k, factor in enumerate(self.class_factors):
+            own = np.where(y[k] > 0, factor, 1).astype(y.dtype)
+            own = own if weight is None else own * weight
+            yield data.replace(weight=own), slice(k, k + 1)
+
+    def fit(self, data: Data, models: list[Any], tick: Tick) -> list[list[Fit]]:
+        """Each model's fits to the whole data or a fold. `tick` counts the models."""
+        fits: list[list[Fit]] = [[] for _ in models]
+        if self.class_factors is not None:
+            tick = once_in(len(self.class_factors), tick)
+        for part, targets in self.parts(data):
+            tasks = [task for model in models for task in model._tasks(part)[targets]]
+            each = len(tasks) // len(models)
+            for i, fit in enumerate(fit_all(part, tasks, tick, each)):
+                fits[i // each].append(fit)
+        return fits
+
+
+def once_in(period: int, tick: Tick) -> Tick:
+    calls = itertools.count(1)
+    return lambda: None if next(calls) % period else tick()
