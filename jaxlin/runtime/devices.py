@@ -17,6 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlin.backend import Array, on_device
 
 _HOST = 1, 3, 11  # DLPack's codes for ordinary memory, and that pinned by CUDA or ROCm
+_NUMPY = np.ndarray, np.generic  # recent scalars have DLPack too
 _GPU_DRIVERS = "/dev/nvidia*", "/dev/nvhost*", "/dev/kfd", "/dev/dxg"
 _PLUGIN_PATHS = "PJRT_NAMES_AND_LIBRARY_PATHS"
 
@@ -67,7 +68,7 @@ def has_room(device: Any, size: int) -> bool:
 
 def is_device_array(X: Any) -> bool:
     """A JAX array, or one that DLPack can turn into one (PyTorch, CuPy)."""
-    if isinstance(X, np.ndarray) or not hasattr(X, "__dlpack__"):
+    if isinstance(X, _NUMPY) or not hasattr(X, "__dlpack__"):
         return False
     # Arrow has no `dtype`. Its DLPack refuses nulls, flags and words; NumPy takes them.
     return hasattr(X, "dtype") or not hasattr(X, "__array__")

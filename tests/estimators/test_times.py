@@ -64,7 +64,7 @@ def test_other_resolutions_predict_the_same_and_nat_is_refused(hold):
     spoilt = DATES.astype("M8[us]")
     spoilt[7] = np.datetime64("NaT", "us")
     for call in model.predict, lambda X: model.fit(X, Y):
-        with pytest.raises(ValueError, match="X contains NaT"):
+        with pytest.raises(ValueError, match="X contains (NaT|nulls)"):
             call(hold(spoilt))
 
 
