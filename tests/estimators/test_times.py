@@ -194,7 +194,7 @@ def test_masked_groups(model):
         model.fit(*make_data(model), groups=masked(np.arange(60) % 4))
 
 
-@each(filter(is_classifier, ALL))
+@each([model for model in ALL if is_classifier(model)])
 def test_dates_may_be_labels(model):
     X, y = make_data(model)
     assert model.fit(X, DATES[y]).predict(X).dtype == DATES.dtype

@@ -96,7 +96,7 @@ DIFFERENCES = {
         "overridden_gram_matrix": NO_WARNING,
         "liblinear_dual_random_state": NO_ERROR,
     },
-    "A contradiction between penalty and l1_ratio is an error, not a warning.": {
+    "A contradiction between penalty and l1_ratio is an error, or warns in other words.": {
         "l1_ratio_non_elasticnet": "contradicts",
         "lr_penalty_l1ratio_incompatible": "contradicts",
     },
