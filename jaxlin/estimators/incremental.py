@@ -86,7 +86,7 @@ class Incremental(Regressor):
                 state = state.add(chunk)
             _fit_state(model, state, y, p)
             draft.state_, draft.estimator_ = state._asdict(), model
-            vars(model).update(draft._learnt())
+            model.__dict__.update(draft._learnt())
             for name in "rank_", "singular_", "dual_gap_":  # of an earlier estimator
                 draft.__dict__.pop(name, None)
             draft._take_fit(model)
