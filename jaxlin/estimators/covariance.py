@@ -10,6 +10,10 @@ from jaxlin.backend import Array
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.factor import accurate_root, checked_cholesky, factorise, spectrum
 
+_FLAT = (
+    "The loss is flat in some direction here, so a standard error is infinite. "
+    "The data are all but separable, or are not those that the model was fitted to."
+)
 _WELL_CONDITIONED = 300  # the design's own Gram matrices then keep ten digits
 
 #: Maps two outputs to that entry of every row's symmetric outputs × outputs matrix.
@@ -27,9 +31,15 @@ class Basis(NamedTuple):
     condition: float
 
     @classmethod
-    def of(cls, data: Data, names: list[str]) -> "Basis":
-        factor = factorise(data, np.zeros(data.design.width))
+    def of(cls, given: Data, names: list[str], curvature: Array) -> "Basis":
+        """Rows count by their `curvature`, so that a far one with none has no say."""
+        data, zeros = given.replace(weight=curvature), np.zeros(given.design.width)
+        if not data.total > 0:
+            raise ValueError(_FLAT)
+        factor = factorise(data, zeros)
         missing = len(names) - spectrum(data, factor)[0]
+        if missing and spectrum(given, factorise(given, zeros))[0] == len(names):
+            raise ValueError(_FLAT)
         if missing:
             raise ValueError(
                 f"X is rank-deficient, so some coefficients are not identified. Drop "
@@ -81,10 +91,7 @@ def _dependent(data: Data, names: list[str], count: int) -> str:
 def invert(information: Array) -> Array:
     factor = checked_cholesky(information, np.zeros(len(information)))
     if not (factor.condition < 1e6 and (information.diagonal() > 0).all()):
-        raise ValueError(
-            "The loss is flat in some direction here, so a standard error is infinite. "
-            "The data are all but separable, or are not those that the model was fitted to."
-        )
+        raise ValueError(_FLAT)
     root = factor.root
     return root @ root.T
 

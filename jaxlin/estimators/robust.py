@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin import losses
-from jaxlin.estimators.base import Penalised, Training
+from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.parameters import (
     NO_EFFECT,
     NONE,
@@ -16,6 +16,7 @@ from jaxlin.estimators.parameters import (
     one_of,
 )
 from jaxlin.estimators.regressor import Regressor
+from jaxlin.estimators.training import Training
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.task import Fit, Task
 

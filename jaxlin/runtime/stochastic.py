@@ -71,7 +71,7 @@ def for_steps(data: Data, centre: bool) -> Data:
 
     Large storage centres itself on a sample, which depends on how the rows are split.
     """
-    data = data.replace(centre=centre)
+    data = data.narrowed.replace(centre=centre)
     if centre and data.intercept and isinstance(data.matrix, Blocks | Resident):
         matrix: Any = data.design.matrix
         squares = data.squares()[:-1]
