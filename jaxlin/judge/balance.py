@@ -30,6 +30,7 @@ class Claim(NamedTuple):
     gradient: Array
     yardstick: Yardstick
     goal: Array  # the gap that is small enough
+    leniency: Array
 
     def gap(self, gradient: Array, granted: Array) -> Array:
         objective = self.yardstick.objective
@@ -148,7 +149,7 @@ def _levelled(design: Design, dual: Dual, claim: Claim) -> _Search:
 def by_penalty(design: Design, dual: Dual, claim: Claim) -> Array:
     """The gap from the penalty's own curvature, which needs nothing solved."""
     start = _levelled(design, dual, claim)
-    stiffness = fetch(dual.stiffness(claim.yardstick.scale).sum())
+    stiffness = fetch(dual.stiffness(claim.yardstick.scale / claim.leniency).sum())
     granted = GRANTED * stiffness * _intercepts(design, claim.penalty)
     gap = start.gap + claim.gap(start.gradient, granted)
     xp = namespace(gap)
@@ -173,7 +174,7 @@ def by_newton(design: Design, dual: Dual, claim: Claim) -> Bound:
 
     def again(last: _Round) -> _Round:
         dual, seen = last.bound.dual, last.bound.gradient
-        stiffness = dual.stiffness(claim.yardstick.scale)
+        stiffness = dual.stiffness(claim.yardstick.scale / claim.leniency)
         granted = GRANTED * design.squares(stiffness)
         granted += (
             GRANTED_BY_MEAN * fetch(stiffness.sum()) * design.offset_of_unknowns() ** 2

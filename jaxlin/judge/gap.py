@@ -16,6 +16,14 @@ _ROUNDING = 5e-7  # the share of the objective that rounding in the predictions 
 _SLIGHT = 1e-6  # a violation, as a share of the L1 term, that may be argued away
 
 
+def leniency(tol: Array) -> Array:
+    """A factor on what is granted, which keeps rounding errors below a tight `tol`.
+
+    Weak directions are then held to the default `tol`, and the others to the tight one.
+    """
+    return namespace(tol).maximum(1e-4 / tol, 1) ** 2
+
+
 def _gains(
     penalty: Regulariser, l1: Array, theta: Array, pull: Array, bend: Array
 ) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from jaxlin.backend import Array, fetch, kernel, namespace
 from jaxlin.losses import Loss
 
-_ROWS = 100
+_ROWS = 60
 
 
 def typical(values: Array, counted: Array) -> Array:
@@ -18,7 +18,7 @@ def typical(values: Array, counted: Array) -> Array:
 
 
 def some_rows(values: Array) -> Array:
-    """About a hundred, at an odd spacing so that alternating rows all take part."""
+    """A few dozen, at an odd spacing so that alternating rows all take part."""
     return values[..., :: values.shape[-1] // _ROWS | 1]
 
 

@@ -10,7 +10,7 @@ from jaxlin.design import Design, Sparse
 from jaxlin.design.sampling import draw_rows
 from jaxlin.judge.balance import Bound, Claim, by_newton, by_penalty
 from jaxlin.judge.duals import Concomitant, Dual, Piecewise, Smooth
-from jaxlin.judge.gap import Yardstick
+from jaxlin.judge.gap import Yardstick, leniency
 from jaxlin.judge.separation import escape, spent_rows, uphill_side
 from jaxlin.judge.typical import null_loss, some_rows, typical
 from jaxlin.losses import Huber, OfResidual, PiecewiseLinear, Quantile
@@ -223,8 +223,9 @@ def judge(
         )
 
     yardstick = _yardstick(problem, theta, now, harmless * null)
-    goal = yardstick.goal(xp.maximum(tol, resolution(EPS)))
-    claim = Claim(problem.penalty, theta, now.gradient, yardstick, goal)
+    tol = xp.maximum(tol, resolution(EPS))
+    goal = yardstick.goal(tol)
+    claim = Claim(problem.penalty, theta, now.gradient, yardstick, goal, leniency(tol))
     bound = _bound(problem.design, now.dual, claim, samples)
     # Once a step shows a gain, there is no point in bounding it.
     shown = (bound.gain > goal) & (not now.dual.is_hint)

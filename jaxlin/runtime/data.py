@@ -171,7 +171,9 @@ class Data:
         """
         if not (self.intercept and self.centre):
             return self
-        matrix: Any = self.design.sample(self.even_shares, 15)[0].matrix
+        matrix: Any = self.design.sample(
+            self.shares if self.on_device else np.float64(1), 15
+        )[0].matrix
         present: Any = slice(None)
         if isinstance(matrix, Sparse):
             present = np.unique(matrix.store.values.indices)  # type: ignore[attr-defined]
@@ -257,7 +259,7 @@ class Data:
 
     def squares(self) -> Array:
         """The Gram matrix's diagonal. Computing it also checks the matrix's values."""
-        if "squares" not in self.known:
+        if "squares" not in self.known or not np.isfinite(self.known["squares"].sum()):
             self._accept(self.design.squares(self.shares))
         return self.known["squares"]
 

@@ -88,7 +88,8 @@ def factorise(data: Data, l2: Array, by_svd: bool = False) -> Factor:
     root = accurate_root(data)
     if l2.any():
         root = np.concatenate([root, np.diag(np.sqrt(l2))])
-    return pseudoinverse(root, eps, data.intercept, data.design.offset_of_unknowns())
+    magnitude = abs(data.design.offset_of_unknowns()) + data.known.get("blur", 0.0)
+    return pseudoinverse(root, eps, data.intercept, magnitude)
 
 
 def spectrum(data: Data, factor: Factor) -> tuple[int, Array]:

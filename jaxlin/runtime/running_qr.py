@@ -76,9 +76,8 @@ class RunningQR(NamedTuple):
         data = Data(host_matrix(X, float), y.T, weight, intercept=False)
         # Each update leaves rounding errors, which must not count towards the rank.
         spread = np.sqrt((X**2).mean(axis=0))
-        data.known["offsets"] = (
-            abs(self.means()[:n_features]) + 8 * self.updates**0.5 * spread
-        )
+        data.known["blur"] = 8 * self.updates**0.5 * spread
+        data.known["offsets"] = self.means()[:n_features] * intercept
         if intercept:
             (count, *_), mean = self.plain[0], self.factor[0] / self.factor[0, 0]
             squares = self.plain[1] - 2 * mean * self.plain[0] + count * mean**2

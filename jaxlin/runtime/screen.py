@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxlin.backend import Array, fetch, inner
-from jaxlin.judge.gap import GRANTED, Yardstick, penalty_gap
+from jaxlin.judge.gap import GRANTED, Yardstick, leniency, penalty_gap
 from jaxlin.judge.typical import null_loss
 from jaxlin.judge.verdict import (
     EPS,
@@ -33,6 +33,7 @@ class _Batch:
         self, data: Data, tasks: list[Task], fits: list[Fit], tol: Array
     ) -> None:
         self.data, self.tasks, self.tol = data, tasks, tol
+        self.granted = GRANTED * leniency(tol)[:, None]
         self.targets = np.array([task.target for task in tasks])
         coef = np.array([fit.coef for fit in fits])
         intercept = np.array([fit.intercept for fit in fits])
@@ -89,7 +90,7 @@ class _Batch:
         gradient += np.copysign(noise[:, None] * np.sqrt(squares), outward)
 
         def given(least: Array) -> tuple[Array, Array]:
-            granted = np.maximum(least, GRANTED) * squares
+            granted = np.maximum(least, self.granted) * squares
             gap = penalty_gap(penalty, self.theta, gradient, granted, objective)
             return self.verdicts(objective, gap, squares)
 
@@ -127,7 +128,7 @@ class _Batch:
             )
         index = slice(None) if used.all() else np.flatnonzero(used)
         penalty, squares = self.penalty(index), data.problem_squares()
-        granted = np.maximum(self.least, GRANTED) * squares[index]
+        granted = np.maximum(self.least, self.granted) * squares[index]
         loss = 0.5 * (fetch(inner(pull, miss))[:, 0] + mean**2)
         objective = loss + penalty(theta[:, index])[:, 0]
         gap = penalty_gap(

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
@@ -285,7 +286,8 @@ def test_a_class_that_a_training_fold_lacks():
     model = jl.LogisticRegressionCV(Cs=[0.1, 1], cv=KFold(3))
     X, y = make_data(model)
     y[:2] = 2
-    model.fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="2 of 6 fits.*the intercept"):
+        model.fit(X, y)
     assert_same_fit(model, jl.LogisticRegression(C=model.C_[0]).fit(X, y), 1e-5)
 
 
