@@ -15,6 +15,7 @@ _REFITS = 16  # in a batch, since each costs a whole fit
 # Powers of eps. One less the leverage has few digits left below the first, and is
 # zero but for rounding below the second.
 _UNRESOLVED, _ZERO = 0.75, 1.6
+_FAINT = 1e-8
 
 
 def residuals(data: Data, l2: Array, rows: Array) -> Array:
@@ -49,13 +50,16 @@ def _by_line_search(data: Data, l2: Array, rows: Array) -> Array:
         np.split(fitted, [count]),
     )
     effects[own] = 0
+    held, felt = (l2 * moves**2).sum(axis=1), effects**2 @ shares
+    # Beside a faint penalty, the other rows would add little but rounding errors.
+    effects *= (felt > _FAINT * held + data.design.eps**_ZERO * shares[rows])[:, None]
     slope = (l2 * coef) @ moves.T - (shares * (y - fitted)) @ effects.T
-    curvature = (l2 * moves**2).sum(axis=1) + effects**2 @ shares
+    curvature = held + effects**2 @ shares
     result, slack = slope / curvature, curvature / shares[rows]
     # Where nothing resists the move, a refit takes the coefficients of least norm.
     free = slack < data.design.eps**_ZERO
     result[:, free] = coef @ moves[free].T / (moves[free] ** 2).sum(axis=1)
-    unresolved = np.flatnonzero(~free & (slack < data.design.eps**_UNRESOLVED))
+    unresolved = np.flatnonzero(effects.any(axis=1) & ~free & (slack < data.design.eps**_UNRESOLVED))
     for k in unresolved[np.argsort(slack[unresolved])[:_REFITS]]:
         others = shares * (1 - indicators[k])
         without = data.replace(y=y, weight=others, offset=None)
