@@ -69,6 +69,7 @@ class _Search(NamedTuple):
     gradient: Array
     direction: Array
     size: Array
+    descent: Array  # minus the slope along `direction`
     gain: Array
     gap: Array
     going: Array
@@ -94,35 +95,42 @@ def _newton(
         """Without what all classes share, which changes no probability."""
         if not isinstance(curvature, Softmax):
             return v
-        v, shared = design.unflatten(v), design.unflatten(moving).all(axis=0)
+        v, shared = design.unflatten(v), design.unflatten(free).all(axis=0)
         return (v - shared * v.mean(axis=0)).reshape(-1)
 
     def run(inverse: LinearMap, most: int, _: bool, last: _Search) -> _Search:
         def aimed(s: _Search) -> _Search:
-            residual = moving * (s.gradient + fixed + ridge * s.step)
-            newton = -apart(moving * inverse(apart(residual)))
-            size = -inner(residual, newton)
+            residual = free * (s.gradient + fixed + ridge * s.step)
+            newton = -apart(inverse(apart(residual)))
+            size, newton = -inner(residual, newton), moving * newton
             gap = dual.gap(s.move) + claim.gap(s.gradient, granted)
             # With the free unknowns balanced, what is left is due to the others.
-            left = free * (s.gradient + fixed + ridge * s.step)
-            unsolved = (left**2 / (ridge + 1e-200)).sum() > 0.01 * claim.goal
+            unsolved = (residual**2 / (ridge + 1e-200)).sum() > 0.01 * claim.goal
             going = ~(gap <= claim.goal) & unsolved & (size > 0)
             going = going & (dual.is_hint | (s.gain <= 2 * claim.goal))
             direction = newton + ratio(size, s.size) * s.direction
-            return s._replace(direction=direction, size=size, gap=gap, going=going)
+            return s._replace(
+                direction=direction,
+                size=size,
+                descent=-inner(residual, direction),
+                gap=gap,
+                going=going,
+            )
 
         def step(s: _Search) -> _Search:
             move = design.dot(s.direction)
-            move = move + level(fetch(curvature.times(move).sum(axis=-1)))
+            lift = level(fetch(curvature.times(move).sum(axis=-1)))
+            move, pull = move + lift, design.unflatten(s.gradient)[..., -1]
+            descent = s.descent - (pull * xp.squeeze(lift)).sum()
             bend = curvature.along(move) + inner(ridge * s.direction, s.direction)
-            length = ratio(s.size, bend)
+            length = ratio(descent, bend)
             # What rounding leaves in the intercepts' gradient goes with the next step.
-            move = length * move + level(design.unflatten(s.gradient)[..., -1])
+            move = length * move + level(pull)
             moved = s._replace(
                 step=s.step + length * s.direction,
                 move=s.move + move,
                 gradient=s.gradient + design.tdot(curvature.times(move)),
-                gain=s.gain + 0.5 * length * s.size,
+                gain=s.gain + 0.5 * length * descent,
                 count=s.count + 1,
             )
             return aimed(moved)
@@ -143,7 +151,9 @@ def _levelled(design: Design, dual: Dual, claim: Claim) -> _Search:
         gradient = gradient + design.tdot(dual.curvature.times(move))
     zero, gap = 0 * claim.theta, dual.gap(move)
     going = xp.asarray(True)[()]
-    return _Search(zero, move, gradient, zero, 0 * gap, gap, gap, going, 0 * going)
+    return _Search(
+        zero, move, gradient, zero, 0 * gap, 0 * gap, gap, gap, going, 0 * going
+    )
 
 
 def by_penalty(design: Design, dual: Dual, claim: Claim) -> Array:

@@ -34,10 +34,14 @@ def _unseen(design: Design, curvature: Curvature, theta: Array, free: Array) -> 
         column = np.arange(design.width) < design.width - 1
         moving = free & ~((constant & column).reshape(-1) & free[-1])
     part, index = on_columns(design, free)
+    inverse = accurate_inverse(part, curvature, 0 * theta[index], moving[index])
+
+    def projected(own: Array) -> Array:
+        return own - inverse(part.tdot(curvature.times(part.dot(own))))
+
     own = (theta * free)[index]
-    pull = part.tdot(curvature.times(part.dot(own)))
-    rest = own - accurate_inverse(part, curvature, 0 * own, moving[index])(pull)
-    return put(0 * theta, index, xp.where(abs(rest) > 1e-7 * abs(own), rest, 0))
+    rest = projected(projected(own))  # the second time for what rounding left
+    return put(0 * theta, index, xp.where(abs(rest) > 1e-12 * abs(own), rest, 0))
 
 
 class _Round(NamedTuple):
@@ -102,7 +106,9 @@ def escape(
         wrong, blocked = uphill > _STILL, direction != direction
         for bound, side in (penalty.lower, -1), (penalty.upper, 1):
             if bound is not None:
-                blocked = blocked | (xp.isfinite(bound) & (side * direction > 0))
+                blocked = blocked | (
+                    xp.isfinite(bound) & (side * direction > 1e-7 * abs(theta))
+                )
         far, free = fetch((uphill * last.spent).min()) < -1, last.free & ~blocked
         found = far & ~fetch(wrong.any()) & ~blocked.any()
         going = far & (fetch((wrong & last.spent).any()) | blocked.any())
@@ -121,7 +127,8 @@ def escape(
         going = fetch(spent.any())
         if sample is not None and going:  # mostly a few rows pin every direction
             some = curvature_type(loss).like(1.0 * ~spent[..., sample])
-            going = _unseen(design.rows(sample), some, theta, unheld).any()
+            rest = _unseen(design.rows(sample), some, theta, unheld)
+            going = (abs(rest) > 1e-7 * abs(theta)).any()
         first = _Round(spent, unheld, theta, going & ~going, going, 0)
         end = loop(xp, lambda r: r.going & (r.count < _ROUNDS), again, first)
 

@@ -14,11 +14,15 @@ from jaxlin.runtime.devices import like_rows
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.runtime.wide import row_space, shared_pattern
 from jaxlin.solvers.accurate import Factors, accurate_inverse, can_factor, on_columns
+from jaxlin.judge.verdict import prediction_error
+from jaxlin.solvers.base import run
+from jaxlin.solvers.choice import choose
 from jaxlin.solvers.linalg import ratio
 from jaxlin.solvers.linesearch import search
 from jaxlin.solvers.problem import Problem
 
 _STEPS = 100
+_MODERATE = 1e5  # a linear prediction
 _FEW_COLUMNS = 300  # up to this many, all are solved for
 _PATIENCE = 3  # steps that lower neither the objective nor the gap
 
@@ -42,7 +46,7 @@ class _Ladder:
     def __init__(self, data: Data, task: Task, tol: float) -> None:
         self.data, self.task, self.tol = data, task, tol
         self.problem = data.problem(task.loss, task.regulariser(data), task.target)
-        self.factors = Factors()
+        self.factors, self.barrier = Factors(), 0.0
         self.held, self.escape = self.problem.penalty.l2 < 0, np.zeros(0)
 
     def judged(
@@ -55,10 +59,15 @@ class _Ladder:
             self.escape = verdict.escape.reshape(-1, self.problem.design.width).max(
                 axis=0
             )
+        if self.barrier:
+            bias = (self.barrier / verdict.scale) ** 0.5
+            verdict = verdict._replace(optimality=np.hypot(verdict.optimality, bias))
         return Answer(theta, slopes, sigma, verdict)
 
     def passes(self, answer: Answer) -> bool:
-        return bool(answer.verdict.optimality <= self.tol)
+        # Where no optimum exists, usable predictions are all there is to get.
+        tol = max(self.tol, 1e-3) if answer.verdict.escape.any() else self.tol
+        return bool(answer.verdict.optimality <= tol)
 
     def better(self, old: Answer, new: Answer) -> Answer:
         return (
@@ -194,15 +203,49 @@ class _Ladder:
     def from_inside(self, steps: int) -> tuple[Answer, int]:
         """Near the edge of the loss's domain by a barrier, which a small target makes.
 
-        From here on the judge sees the last barrier, whose effect is far below `tol`.
+        From here on the judge sees the last barrier, and its weight counts as a gap.
         """
         given, theta = self.problem, self.problem.origin()
-        size = given.loss.edge(given.y) * (given.y @ given.weight)
-        for share in 10.0 ** -np.arange(1, 12):
-            self.problem = given.replace(y=given.y + share * size)
-            answer, steps = self.ascend(self.judged(theta), steps)
-            theta = answer.theta
-        return answer, steps
+        edge = given.loss.edge(given.y) & (given.weight > 0)
+        answer = self.judged(theta)
+        size, blur = answer.verdict.scale, 2.0**29 if self.data.single else 1.0
+        for _ in range(12):
+            size, last = size / 10, (self.problem, self.barrier, answer)
+            self.problem, self.barrier = given.replace(y=given.y + size * edge), 0.0
+            answer, steps = self.ascend(self.judged(answer.theta), steps)
+            self.barrier = size * float(edge @ given.weight)
+            error = prediction_error(
+                answer.theta,
+                given.rough_squares(),
+                self.data.design.offset_of_unknowns(),
+            )
+            if ((given.predict(answer.theta) < 10 * blur * error) & edge).any():
+                self.problem, self.barrier, answer = (
+                    last  # rounding would cross the edge
+                )
+                break
+            if self.barrier < 0.1 * self.tol**2 * answer.verdict.scale:
+                break
+        return self.judged(answer.theta), steps
+
+    def moderate(self, best: Answer, steps: int) -> tuple[Answer, int]:
+        """Start again, held back by a faint ridge, if an escape has gone needlessly far."""
+        problem, penalty = self.problem, self.problem.penalty
+        if (
+            not (abs(problem.predict(best.theta)) * (problem.weight > 0)).max()
+            > _MODERATE
+        ):
+            return best, steps
+        squares = np.tile(self.escape > 0, problem.design.outputs or 1) * np.tile(
+            self.data.squares(), problem.design.outputs or 1
+        )
+        held = problem.replace(
+            penalty=penalty.replace(l2=penalty.l2 + 1e-9 * best.verdict.scale * squares)
+        )
+        theta = run(choose(held).replace(max_iter=50), held, problem.origin()).theta
+        again, steps = self.ascend(self.judged(theta), steps)
+        lost = again.verdict.objective - best.verdict.objective
+        return again if lost <= 1e-5 * best.verdict.scale else best, steps
 
     def model(self, theta: Array) -> tuple[Array, Array]:
         theta = self.problem.canonical(theta, self.data.shift)
@@ -243,6 +286,8 @@ def climb(data: Data, task: Task, fit: Fit, tol: float) -> Fit:
             best, steps = ladder.ascend(best, steps)
             if ladder.passes(best) and task.wants_least_norm:
                 best = ladder.shortest(*best[:3])
+    if ladder.escape.any() and steps < (task.max_iter or np.inf):
+        best, steps = ladder.moderate(best, steps)
 
     verdict, (coef, intercept) = best.verdict, (fit.coef, fit.intercept)
     if best is not first or fit.dependent:

@@ -59,7 +59,9 @@ def _by_line_search(data: Data, l2: Array, rows: Array) -> Array:
     # Where nothing resists the move, a refit takes the coefficients of least norm.
     free = slack < data.design.eps**_ZERO
     result[:, free] = coef @ moves[free].T / (moves[free] ** 2).sum(axis=1)
-    unresolved = np.flatnonzero(effects.any(axis=1) & ~free & (slack < data.design.eps**_UNRESOLVED))
+    unresolved = np.flatnonzero(
+        effects.any(axis=1) & ~free & (slack < data.design.eps**_UNRESOLVED)
+    )
     for k in unresolved[np.argsort(slack[unresolved])[:_REFITS]]:
         others = shares * (1 - indicators[k])
         without = data.replace(y=y, weight=others, offset=None)

@@ -26,6 +26,9 @@ from jaxlin.solvers.proximal import minimise, patience
 from jaxlin.solvers.quadratic import Quadratic
 
 
+_STALLS = 4  # models in a row that were not solved, after which the host gives up
+
+
 class Newton(Solver):
     """For smooth losses with any penalty. Tall data gets its Hessian from a sample.
 
@@ -55,6 +58,8 @@ class NewtonCG(Newton):
 
 class NewtonSteps(Hessians):
     """Newton's method on one design. Each `start` may bring its own loss and penalty."""
+
+    stalls = 0
 
     def start(
         self,
@@ -127,7 +132,8 @@ class NewtonSteps(Hessians):
             done = (optimality <= aim) | (slow & (optimality <= resolution(eps)))
             optimality, done = tails.check(problem, trial, move, optimality, done)
             if xp is np and not penalty.smooth:
-                done = done | (solved.n_iter == patience(xp, 100))
+                self.stalls = (self.stalls + 1) * (solved.n_iter == patience(xp, 100))
+                done = done | (self.stalls >= _STALLS)
             done = done | ((t == 0) & (exact | (self.sample is None)))
             slow = (slow & (optimality < NEARLY_THERE)) | (t < 0.2)
             damping = memory.damping

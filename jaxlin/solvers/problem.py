@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, fetch, kernel, namespace
+from jaxlin.backend import Array, Frozen, clip, fetch, kernel, namespace, put
 from jaxlin.design import Design
 from jaxlin.design.sampling import draw_rows
 from jaxlin.losses import Loss, Multinomial, OfResidual, Squared
@@ -135,6 +135,12 @@ class Problem(Frozen):
         free = np.arange(design.width) >= p
         if penalty.l1 is not None:
             free = free & (penalty.l1[: design.width] == 0)
+        if penalty.l1 is not None and penalty.replace(l1=None).smooth:
+            # An L1 term is least with a median at zero.
+            middle = namespace(theta).sort(theta, axis=0)[(len(theta) - 1) // 2 :]
+            pure = ((penalty.l1 > 0) & (penalty.l2 == 0))[:p]
+            moved = clip(0.0, middle[0, :p], middle[1 - len(theta) % 2, :p]) * pure
+            theta = put(theta, slice(p), theta[:, :p] - moved)
         shared = theta.mean(axis=0)
         level = shared[-1] if shift is None else shared[-1] - shared[:p] @ shift
         return (theta - free * level).reshape(-1)
