@@ -13,7 +13,6 @@ from jaxlin.backend import (
     fetch,
     kernel,
     namespace,
-    put,
     static,
 )
 from jaxlin.design.resident import Resident
@@ -140,15 +139,20 @@ class Design(Frozen):
     def rows(self, index: Array) -> Self:
         return self.replace(matrix=self.matrix.rows(index))
 
+    def gathered(self, index: Array) -> Self:
+        """A few rows, in the form that is quickest to read many times."""
+        gather = getattr(self.matrix, "gathered", self.matrix.rows)
+        return self.replace(matrix=gather(index))
+
     def columns(self, index: Array) -> Self:
         offsets = None if self.offsets is None else self.offsets[index]
         return self.replace(matrix=self.matrix.columns(index), offsets=offsets)
 
     def offset_of_unknowns(self) -> Array:
-        xp, p = namespace(self.offsets), self.matrix.shape[1]
-        run = xp.zeros(self.width)
-        run = run if self.offsets is None else put(run, slice(p), self.offsets)
-        return xp.tile(run, self.outputs) if self.outputs else run
+        run = np.zeros(self.width)
+        if self.offsets is not None:
+            run[: len(self.offsets)] = self.offsets
+        return np.tile(run, self.outputs) if self.outputs else run
 
     def sample(self, weight: Array, size: int) -> tuple[Self, Array]:
         """Some rows, and weights with which their sums estimate those of all the rows."""

@@ -3,8 +3,6 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
-import numpy as np
-
 from jaxlin import losses
 from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.parameters import (
@@ -53,11 +51,8 @@ class HuberRegressor(Regressor, Penalised):
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
-        data, fit = training.data, fits[0]
-        theta = data.design.unknowns(fit.coef, np.asarray(fit.intercept), data.shift)
-        self.scale_ = float(fit.sigma)
-        miss = abs(data.design.dot(theta) - data.response[0])
-        self.outliers_ = data.unpadded(miss > self.epsilon * self.scale_)
+        self.scale_ = float(fits[0].sigma)
+        self.outliers_ = training.data.unpadded(abs(fits[0].slopes[0]) >= self.epsilon)
 
 
 @estimator

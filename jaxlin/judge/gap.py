@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxlin.backend import Array, clip, namespace
+from jaxlin.backend import Array, clip, namespace, pick
 from jaxlin.solvers.regulariser import Regulariser
 
 #: The curvature that each unknown is granted, as a share of its column's. It makes a
@@ -21,7 +21,7 @@ def leniency(tol: Array) -> Array:
 
     Weak directions are then held to the default `tol`, and the others to the tight one.
     """
-    return namespace(tol).maximum(1e-4 / tol, 1) ** 2
+    return pick(tol < 1e-4, (1e-4 / tol) ** 2, 1.0)
 
 
 def _gains(

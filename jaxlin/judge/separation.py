@@ -6,6 +6,7 @@ other row's prediction. Where that moves some of them the wrong way it is turned
 squares.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -72,11 +73,15 @@ def uphill_side(problem: Problem) -> Array:
 
 
 def escape(
-    problem: Problem, theta: Array, slope: Array, typical: Array, sample: Array
+    problem: Problem,
+    theta: Array,
+    slope: Array,
+    typical: Array,
+    samples: Iterator[Array],
 ) -> Array:
     """Each unknown's effect on the rows that it can push for ever; zero if there are none.
 
-    `slope` is that of the weighted loss at θ. `sample` lists a few rows, or is None.
+    `slope` is that of the weighted loss at θ. `samples` may list a few rows to try first.
     """
     xp, design, penalty, loss = (
         namespace(theta),
@@ -86,10 +91,9 @@ def escape(
     )
     weight, y, unheld = problem.weight, problem.y, penalty.unheld()
     columns = np.arange(design.size) % design.width < design.matrix.shape[1]
-    counted = weight > 0
 
     def curvature(live: Array) -> Curvature:
-        return curvature_type(loss).like(live * counted / design.n_rows)
+        return curvature_type(loss).like(live * (weight > 0) / design.n_rows)
 
     def nudged(last: _Round, uphill: Array) -> Array:
         """Turn the candidate so that the rows it moves least go down the right way."""
@@ -102,7 +106,7 @@ def escape(
 
     def again(last: _Round) -> _Round:
         direction = _unseen(design, curvature(~last.spent), last.direction, last.free)
-        uphill = loss.wrong_way(design.dot(direction) * counted, y)
+        uphill = loss.wrong_way(design.dot(direction) * (weight > 0), y)
         wrong, blocked = uphill > _STILL, direction != direction
         for bound, side in (penalty.lower, -1), (penalty.upper, 1):
             if bound is not None:
@@ -125,9 +129,10 @@ def escape(
     def search() -> Array:
         spent = spent_rows(problem, slope, typical)
         going = fetch(spent.any())
+        sample = next(samples, None)
         if sample is not None and going:  # mostly a few rows pin every direction
             some = curvature_type(loss).like(1.0 * ~spent[..., sample])
-            rest = _unseen(design.rows(sample), some, theta, unheld)
+            rest = _unseen(design.gathered(sample), some, theta, unheld)
             going = (abs(rest) > 1e-7 * abs(theta)).any()
         first = _Round(spent, unheld, theta, going & ~going, going, 0)
         end = loop(xp, lambda r: r.going & (r.count < _ROUNDS), again, first)
@@ -141,7 +146,7 @@ def escape(
     def is_absent() -> Array:
         """Intercepts alone escape only if some class, or every count, is missing."""
         return unheld.any() & (
-            fetch(abs(slope).sum(axis=-1).min()) <= 10 * _SPENT * typical
+            fetch(abs(slope[..., ::7]).sum(axis=-1).min()) <= 10 * _SPENT * typical
         )
 
     possible = branch(xp, (unheld & columns).any(), lambda: unheld.any(), is_absent)

@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxlin.backend import Array, branch, fetch, namespace, pick
 from jaxlin.design import Design, Sparse
-from jaxlin.design.sampling import draw_rows
 from jaxlin.judge.balance import Bound, Claim, by_newton, by_penalty
 from jaxlin.judge.duals import Concomitant, Dual, Piecewise, Smooth
 from jaxlin.judge.gap import Yardstick, leniency
@@ -27,7 +26,7 @@ _FAR = 700.0  # down a tail: nothing is left of the loss, and nothing overflows
 #: objective, and the other is left to rounding. For smooth losses, and for kinked ones.
 FLOORS = (1e-10, 1e-13), (1e-6, 1e-9)
 _ROWS_PER_UNKNOWN = (
-    20  # in the first sample whose curvature bounds that of all the rows
+    12  # in the first sample whose curvature bounds that of all the rows
 )
 
 
@@ -64,17 +63,23 @@ def is_coarse(rounding: Array, size: Array, kinked: bool = False) -> Array:
     return rounding * 2.0 ** (29 if kinked else 58) > 1e-3 * size
 
 
-def _samples(problem: Problem, curvature: Curvature) -> Iterator[Array]:
+def _samples(problem: Problem, dual: Dual) -> Iterator[Array]:
     """Ever larger sets of rows, if their Hessian is far cheaper than that of them all."""
     design, n = problem.design, problem.design.n_rows
-    if type(problem.y) is not np.ndarray or isinstance(design.matrix, Sparse):
+    size = max(_ROWS_PER_UNKNOWN * design.width, n // 64, 500)
+    if (
+        type(problem.y) is not np.ndarray
+        or isinstance(design.matrix, Sparse)
+        or 4 * size > n
+    ):
         return
-    size = max(_ROWS_PER_UNKNOWN * design.width, n // 40, 1000)
-    while 4 * size <= n:
-        weight = curvature.diagonal()
-        yield np.unique(
-            draw_rows(weight.sum(axis=0) if design.outputs else weight, n, size)
-        )
+    bending = (
+        np.flatnonzero(dual.curvature.weight > 0) if problem.loss.has_flats else None
+    )
+    count = n if bending is None else len(bending)
+    while 4 * size <= n and count:
+        rows = np.arange(0, count, count // size | 1)
+        yield rows if bending is None else bending[rows]
         size *= 6
 
 
@@ -174,7 +179,7 @@ def _yardstick(
     return branch(xp, doubtful, on_sensitive_rows, lambda: rough)
 
 
-def _bound(design: Design, dual: Dual, claim: Claim, samples: list[Array]) -> Bound:
+def _bound(design: Design, dual: Dual, claim: Claim, samples: Iterator[Array]) -> Bound:
     """The cheapest bound that meets the claim's goal, or else the tightest."""
     xp, objective = namespace(claim.theta), claim.yardstick.objective
     bound = Bound(objective, 0 * objective, claim.gradient, dual)
@@ -184,10 +189,11 @@ def _bound(design: Design, dual: Dual, claim: Claim, samples: list[Array]) -> Bo
         return branch(xp, undecided, better, lambda: bound)
 
     for rows in samples:
-        if bound.gap > claim.goal:
-            bound = bound._replace(
-                gap=by_newton(design.rows(rows), dual.rows(rows), claim).gap
-            )
+        bound = bound._replace(
+            gap=by_newton(design.gathered(rows), dual.rows(rows), claim).gap
+        )
+        if not bound.gap > claim.goal:
+            break
     bound = unless_proved(lambda: bound._replace(gap=by_penalty(design, dual, claim)))
     return unless_proved(lambda: by_newton(design, dual, claim))
 
@@ -214,10 +220,10 @@ def judge(
         now = _by_slopes(problem, theta, null, floor, slopes, sigma)
     else:
         now = _by_derivatives(problem, theta, null, floor)
-    samples, away = list(_samples(problem, now.dual.curvature)), 0 * theta
+    away = 0 * theta
     if tails.has_tails(loss):
         size = null + (null == 0)
-        away = escape(problem, theta, now.dual.slope, size, next(iter(samples), None))
+        away = escape(problem, theta, now.dual.slope, size, _samples(problem, now.dual))
         now = branch(
             xp, away.any(), lambda: _at_infinity(problem, now, size), lambda: now
         )
@@ -226,7 +232,7 @@ def judge(
     tol = xp.maximum(tol, resolution(EPS))
     goal = yardstick.goal(tol)
     claim = Claim(problem.penalty, theta, now.gradient, yardstick, goal, leniency(tol))
-    bound = _bound(problem.design, now.dual, claim, samples)
+    bound = _bound(problem.design, now.dual, claim, _samples(problem, now.dual))
     # Once a step shows a gain, there is no point in bounding it.
     shown = (bound.gain > goal) & (not now.dual.is_hint)
     gap = xp.fmin(pick(shown, bound.gain, bound.gap), now.objective)

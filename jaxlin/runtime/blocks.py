@@ -208,6 +208,12 @@ class Blocks(Frozen):
             return self.replace(values=self.values[index])
         return self.replace(index=index)
 
+    def gathered(self, index: Array) -> Matrix:
+        if len(index) * self.shape[1] > _LOADABLE // 2:
+            return self.rows(index)
+        rows = self.raw(index).astype(self.dtype, copy=False)
+        return host_matrix(np.subtract(rows, self.shift, out=rows), self.dtype)
+
     def columns(self, index: Array) -> Matrix:
         shift = self.shift[index]
         if (

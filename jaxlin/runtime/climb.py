@@ -8,13 +8,13 @@ import numpy as np
 from jaxlin import solvers
 from jaxlin.backend import Array
 from jaxlin.judge import Verdict, judge
+from jaxlin.judge.verdict import prediction_error
 from jaxlin.runtime import interior, least_norm
 from jaxlin.runtime.data import Data
 from jaxlin.runtime.devices import like_rows
 from jaxlin.runtime.task import Fit, Task
 from jaxlin.runtime.wide import row_space, shared_pattern
 from jaxlin.solvers.accurate import Factors, accurate_inverse, can_factor, on_columns
-from jaxlin.judge.verdict import prediction_error
 from jaxlin.solvers.base import run
 from jaxlin.solvers.choice import choose
 from jaxlin.solvers.linalg import ratio
@@ -304,5 +304,5 @@ def climb(data: Data, task: Task, fit: Fit, tol: float) -> Fit:
         escape=ladder.escape if escapes else None,
         blurred=bool(verdict.blurred),
         coarse=bool(verdict.coarse),
-        slopes=None,
+        slopes=best.slopes if task.joint_scale else None,
     )

@@ -174,13 +174,17 @@ class Data:
         matrix: Any = self.design.sample(
             self.shares if self.on_device else np.float64(1), 15
         )[0].matrix
-        present: Any = slice(None)
+        present = np.arange(len(self.shift))
         if isinstance(matrix, Sparse):
             present = np.unique(matrix.store.values.indices)  # type: ignore[attr-defined]
             matrix = matrix.columns(present)
         if self.on_device:
             matrix = matrix.replace(values=to_host(matrix.values))
-        rows = np.sort(centred_rows(matrix, slice(None)), axis=0)
+        rows = centred_rows(matrix, slice(None))
+        suspect = (1e5 * abs(rows[1:6] - rows[:-1][:5]) < abs(rows[1:6])).any(axis=0)
+        if not suspect.any():
+            return self
+        rows, present = np.sort(rows[:, suspect], axis=0), present[suspect]
         middle, gaps = rows[len(rows) // 2], rows[1:] - rows[:-1]
         far = ((gaps > 0) & (1e6 * gaps < abs(middle))).any(axis=0)
         if not far.any():

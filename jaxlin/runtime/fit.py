@@ -24,6 +24,7 @@ from jaxlin.runtime.wide import row_space, shared_pattern
 from jaxlin.solvers.base import resolution
 from jaxlin.solvers.hessian import cheaper_form, fits_in_memory, require_memory
 
+_EPS = 2.0**-52, 2.0**-23
 _DIRECT = ("cholesky", "svd")
 
 
@@ -57,12 +58,11 @@ def fit_all(
         else:
             for _ in range(len(fits) // per_tick):
                 tick()
-        least = resolution(float(np.finfo(np.float32 if data.single else float).eps))
-        tols = [max(task.tol, least) for task in tasks]
-        good = vouch(work, data, tasks, fits, tols)
+        least = resolution(_EPS[data.single])
+        good = vouch(work, data, tasks, fits, least)
         return [
-            good.get(i) or climb(data, *each)
-            for i, each in enumerate(zip(tasks, fits, tols, strict=True))
+            good.get(i) or climb(data, task, fit, max(task.tol, least))
+            for i, (task, fit) in enumerate(zip(tasks, fits, strict=True))
         ]
 
 

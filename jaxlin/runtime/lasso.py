@@ -9,7 +9,7 @@ from jaxlin.backend import Array
 from jaxlin.losses import Squared
 from jaxlin.runtime import screening
 from jaxlin.runtime.data import Data
-from jaxlin.runtime.task import Fit, Task
+from jaxlin.runtime.task import Fit, Task, regularisers
 from jaxlin.runtime.threads import in_shares
 from jaxlin.solvers import ProximalGradient, WorkingSet
 from jaxlin.solvers.base import Result, run
@@ -56,12 +56,12 @@ def _on_moments(data: Data, tasks: list[Task]) -> Iterator[Fit]:
     )
     for first in range(0, len(tasks), 25):
         batch = tasks[first : first + 25]
-        penalties = [task.regulariser(data) for task in batch]
-        q = _quadratic(data, tasks[0].target, Regulariser.stack(penalties))
-        thetas = solver.follow(q, penalties[0].feasible(theta))
+        q = _quadratic(data, tasks[0].target, regularisers(batch, data))
+        penalty = q.penalty.at(0)
+        thetas = solver.follow(q, penalty.feasible(theta))
         theta = thetas[-1]
         if len(batch) == 1:
-            q, thetas = q.replace(penalty=penalties[0]), theta
+            q, thetas = q.replace(penalty=penalty), theta
         slope = q.slope(thetas)
         optimality = q.optimality(thetas, slope)
         result = Result(thetas, optimality, optimality <= EXACT, 1)

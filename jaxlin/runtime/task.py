@@ -29,13 +29,42 @@ class Task(NamedTuple):
     @property
     def wants_least_norm(self) -> bool:
         smooth = self.terms.smooth and not isinstance(self.loss, PiecewiseLinear)
-        return smooth and not np.any(self.terms.l2)
+        return smooth and not self.terms.strength()
 
     def regulariser(self, data: Data) -> Regulariser:
         design = data.design
         if isinstance(self.loss, Multinomial):
             design = design.replace(outputs=self.loss.n_classes)
         return spread_out(self.terms, design, np, float)
+
+
+def regularisers(
+    tasks: list[Task], data: Data, columns: Array = slice(None)
+) -> Regulariser:
+    """The tasks' penalties stacked, on some `columns` and any intercept."""
+    p = len(data.shift) if isinstance(columns, slice) else len(columns)
+
+    def stacked(values: tuple[Array, ...], last: Array) -> Array:
+        if values[0] is None:
+            return None
+        table = np.empty((len(tasks), p + data.intercept))
+        if any(type(value) is np.ndarray and value.ndim for value in values):
+            values = tuple(np.broadcast_to(v, len(data.shift))[columns] for v in values)
+        table[:, :p] = np.array(values).reshape(len(tasks), -1)
+        if data.intercept:
+            table[:, p] = last
+        return table
+
+    l2, l1, lower, upper, on_intercept = zip(
+        *[task.terms for task in tasks], strict=True
+    )
+    own_l1, own_l2 = zip(*on_intercept, strict=True)
+    return Regulariser(
+        stacked(l2, own_l2),
+        stacked(l1, own_l1),
+        stacked(lower, -np.inf),
+        stacked(upper, np.inf),
+    )
 
 
 class Fit(NamedTuple):

@@ -25,7 +25,6 @@ from jaxlin.solvers.problem import Problem, Trial
 from jaxlin.solvers.proximal import minimise, patience
 from jaxlin.solvers.quadratic import Quadratic
 
-
 _STALLS = 4  # models in a row that were not solved, after which the host gives up
 
 
