@@ -95,7 +95,12 @@ def column_means(values: Array, shift: Array, weight: Array) -> Array:
     # Averaging differences from one real row gives a constant column's exact value.
     # Under a trace, a masked sum finds that row without gathering sharded data.
     if xp is np:
-        first = values[weight.argmax()]
+        first, mean = (
+            values[weight.argmax()],
+            _over_rows(values, shift, weight / weight.sum()),
+        )
+        if not (abs(mean - first) <= 1e-4 * abs(first)).any():
+            return mean  # no column is nearly constant
     else:
         # XLA takes half a minute to fold the argmax of a million equal constants.
         weight = jax.lax.optimization_barrier(weight)

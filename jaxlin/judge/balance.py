@@ -158,17 +158,23 @@ def _levelled(design: Design, dual: Dual, claim: Claim) -> _Search:
 
 def by_penalty(design: Design, dual: Dual, claim: Claim) -> Array:
     """The gap from the penalty's own curvature, which needs nothing solved."""
-    start = _levelled(design, dual, claim)
-    stiffness = fetch(dual.stiffness(claim.yardstick.scale / claim.leniency).sum())
-    granted = GRANTED * stiffness * _intercepts(design, claim.penalty)
-    gap = start.gap + claim.gap(start.gradient, granted)
-    xp = namespace(gap)
-    return branch(
-        xp,
-        gap <= claim.goal,
-        lambda: pick(fetch(dual.overdrawn(start.move).any()), np.inf, gap),
-        lambda: np.inf + 0 * claim.goal,
-    )
+    xp, free = namespace(claim.theta), _intercepts(design, claim.penalty)
+
+    def levelled() -> Array:
+        start = _levelled(design, dual, claim)
+        stiffness = fetch(dual.stiffness(claim.yardstick.scale / claim.leniency).sum())
+        gap = start.gap + claim.gap(start.gradient, GRANTED * stiffness * free)
+        return branch(
+            xp,
+            gap <= claim.goal,
+            lambda: pick(fetch(dual.overdrawn(start.move).any()), np.inf, gap),
+            lambda: np.inf + 0 * claim.goal,
+        )
+
+    def as_it_is() -> Array:
+        return dual.gap(0 * dual.slope) + claim.gap(claim.gradient, 0.0)
+
+    return branch(xp, free.any(), levelled, as_it_is)
 
 
 class _Round(NamedTuple):

@@ -174,7 +174,10 @@ def _yardstick(
         plain = dual.cost_of_rounding(UNAVOIDABLE * size)
         return measured(design.squares(share), harmless + plain)
 
-    rough = measured(xp.tile(problem.rough_squares(), outputs) / outputs, harmless)
+    squares = problem.rough_squares()
+    rough = measured(
+        xp.tile(squares / outputs, outputs) if outputs > 1 else squares, harmless
+    )
     doubtful = rough.rounding > 1e-11 * now.scale
     return branch(xp, doubtful, on_sensitive_rows, lambda: rough)
 

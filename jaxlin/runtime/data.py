@@ -120,7 +120,8 @@ class Data:
     def shares(self) -> Array:
         """The weights, scaled to sum to one."""
         if self.weight is None:
-            return _even(self.y)
+            n = self.y.shape[1]
+            return _even(self.y) if self.on_device else np.full(n, 1 / n, self.y.dtype)
         return self.weight / self.total
 
     @property

@@ -28,20 +28,19 @@ _EPS = 2.0**-52, 2.0**-23
 _DIRECT = ("cholesky", "svd")
 
 
-@contextlib.contextmanager
-def fitting(data: Data) -> Iterator[None]:
+def fitting(data: Data) -> contextlib.AbstractContextManager[object]:
     """The settings under which the runtime works; none outlives the block."""
+    # BLAS starts no threads for tiny matrices, and needs them to factor huge ones.
+    (n, p), quiet = data.matrix.shape, np.errstate(all="ignore")
+    if n * p <= SMALL // 16 and p <= 20 and not data.on_device:
+        return quiet
     with contextlib.ExitStack() as stack:
-        stack.enter_context(np.errstate(all="ignore"))
-        # BLAS starts no threads for tiny matrices, and needs them to factor huge ones.
-        tiny = data.matrix.entries <= SMALL // 16 and data.matrix.shape[1] <= 20
-        if not tiny and (
-            isinstance(data.matrix, Sparse) or min(data.matrix.shape) < 3000
-        ):
+        stack.enter_context(quiet)
+        if isinstance(data.matrix, Sparse) or min(n, p) < 3000:
             stack.enter_context(single_blas())
         if data.on_device or data.matrix.entries > SMALL:
             stack.enter_context(full_precision())
-        yield
+        return stack.pop_all()
 
 
 def fit_all(

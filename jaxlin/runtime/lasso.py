@@ -62,6 +62,9 @@ def _on_moments(data: Data, tasks: list[Task]) -> Iterator[Fit]:
         theta = thetas[-1]
         if len(batch) == 1:
             q, thetas = q.replace(penalty=penalty), theta
+            if solver.tableau is None:  # block pivots end only on an exact face
+                yield from _fits(data, batch, Result(theta, 0.0, True, 1), "active-set")
+                continue
         slope = q.slope(thetas)
         optimality = q.optimality(thetas, slope)
         result = Result(thetas, optimality, optimality <= EXACT, 1)

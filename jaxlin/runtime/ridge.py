@@ -85,7 +85,7 @@ def _refinement(
     precise = functools.partial(_doubled, data, targets)
     if can_double and n * p * len(targets) <= _CHEAP:
         # A small intercept beside large means is a difference of large numbers.
-        cancelled = (abs(coef) @ abs(data.shift) > 300 * abs(intercept)).any()
+        cancelled = (abs(coef) @ abs(data.shift) - 300 * abs(intercept)).max() > 0
         return precise if growth > 1e4 or cancelled else None
     # Plain residuals give the accuracy of QR. Doubled ones cost some fifty times more.
     wanted = growth > 1e11 or (growth > 1e6 and n * p <= 2**22 and not l2.any())

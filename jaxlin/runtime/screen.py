@@ -38,6 +38,7 @@ class _Batch:
         self.data, self.tasks, self.tol = data, tasks, tol
         self.targets = [task.target for task in tasks]
         self.theta = self.about_level = np.array([fit.coef for fit in fits])
+        self.uncentred = np.square(self.theta) @ np.square(data.design.offsets)
         if data.intercept:
             last = self.theta @ data.shift + [fit.intercept for fit in fits]
             self.theta = np.concatenate([self.theta, last[:, None]], axis=1)
@@ -78,7 +79,6 @@ class _Batch:
         loss = 0.5 * (square + np.vecdot(theta, gradient - cross)) - noise * size
         objective = np.maximum(loss, 0) + penalty(self.theta)[:, 0]
         violation = penalty.violation(self.theta, gradient)
-        rounding = self._rounding(squares)
 
         if self.condition == np.inf:
             if "condition" not in data.known:
@@ -87,8 +87,10 @@ class _Batch:
         # With a condition number, the gradient's length is enough.
         length = (violation * violation) @ (1 / (squares + 1e-300))
         gap = 2 * self.condition**2 * (length + noise**2 * len(gram) * size)
-        if (gap + rounding < _NEGLIGIBLE * objective).all() and not data.single:
-            return np.sqrt(gap / objective), gap
+        share = gap / objective
+        blur = noise**2 * self.uncentred / objective
+        if (share + blur).max() < _NEGLIGIBLE and not data.single:
+            return np.sqrt(share), gap
 
         outward = np.where(
             violation == 0, gradient + penalty.l2 * self.theta, violation
@@ -97,7 +99,7 @@ class _Batch:
         gap = penalty_gap(
             penalty, self.theta, gradient, self._granted(squares), objective
         )
-        return self._verdicts(objective, gap, rounding)
+        return self._verdicts(objective, gap, self._rounding(squares))
 
     def from_data(self) -> Verdicts:
         data, design, p = self.data, self.data.design, len(self.data.shift)

@@ -59,7 +59,7 @@ class Problem(Frozen):
         if known is None or "squares" in known or design.by_blocks is None:
             return self.moment("squares")
         if "rough squares" not in known:
-            rows = design.rows(draw_rows(self.weight, design.n_rows, 32))
+            rows = design.rows(draw_rows(np.float64(1), design.n_rows, 32))
             known["rough squares"] = rows.squares(np.full(32, 1 / 32))
         return known["rough squares"]
 
