@@ -51,7 +51,7 @@ class HuberRegressor(Regressor, Penalised):
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
-        self.scale_ = float(fits[0].sigma)
+        self.scale_ = float(fits[0].sigma or 0.0)
         self.outliers_ = training.data.unpadded(abs(fits[0].slopes[0]) >= self.epsilon)
 
 

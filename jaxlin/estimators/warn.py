@@ -47,7 +47,10 @@ def warn_unless_converged(model: object, fits: list[Fit]) -> None:
             "Penalise them, or drop or merge those columns."
         )
     else:
-        advice = "Raise max_iter, strengthen the penalty, or leave solver and dtype at their defaults."
+        advice = (
+            "Raise max_iter, strengthen the penalty, or leave solver and dtype at their "
+            "defaults."
+        )
         if worst.blurred:
             advice = (
                 "Its coefficients are so large, and cancel so nearly, that rounding "

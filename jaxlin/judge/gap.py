@@ -29,9 +29,8 @@ def _gains(
 ) -> Array:
     """The sum of the most that each unknown can gain by itself."""
     xp = namespace(theta, pull)
-    if l1 is None:
-        step = -pull / bend
-    else:
+    step = -pull / bend
+    if l1 is not None:
         step = clip(-theta, -(pull + l1) / bend, (l1 - pull) / bend)
     if penalty.lower is not None:
         step = xp.maximum(step, penalty.lower - theta)

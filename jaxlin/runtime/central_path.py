@@ -163,7 +163,8 @@ class CentralPath:
             wanted = (gap / count - correction) / room
             miss = error + wanted[0] - wanted[1]
             parts = respond(slope, miss, pull, self.penalty.l2 * theta)
-            change, fastest = 0.0, 0.0
+            change: Array = 0.0
+            fastest = 0.0
             if self.sigma is not None:
                 (width, slack), goal = sigma, 2 * _SCALE_WEIGHT * gap / count
                 owed = 1 - leverage @ (slope + 2 * parts[3]) - goal / width

@@ -103,7 +103,7 @@ class _Batch:
 
     def from_data(self) -> Verdicts:
         data, design, p = self.data, self.data.design, len(self.data.shift)
-        used = self.theta[:, :p].any(axis=0)
+        used: Array = self.theta[:, :p].any(axis=0)
         used[0] = True
         part, own = design, self.about_level
         gathers = not (data.on_device or isinstance(design.matrix, Sparse))
@@ -122,7 +122,8 @@ class _Batch:
         # Unknowns at zero that no fit pushes beyond its L1 term have nothing to gain.
         for task, each in zip(self.tasks, gradient, strict=True):
             used |= abs(each[:p]) > (0.0 if task.terms.l1 is None else task.terms.l1)
-        columns = index = slice(None)
+        columns: Array = slice(None)
+        index: Array = columns
         if not used.all():
             columns = np.flatnonzero(used)
             index = np.append(columns, np.arange(p, design.size))
