@@ -17,6 +17,7 @@ import numpy as np
 
 Array: TypeAlias = Any  # a NumPy array, a JAX array or a tracer
 Namespace: TypeAlias = Any
+LinearMap: TypeAlias = Callable[[Array], Array]
 T = TypeVar("T")
 
 #: JAX 0.10 still has a code generator for the CPU that compiles twice as fast.
@@ -161,6 +162,16 @@ def inner(a: Array, b: Array) -> Array:
     if a.ndim == b.ndim == 1:
         return a @ b
     return namespace(a, b).vecdot(a, b)[..., None]
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """top / bottom, or zero where bottom is not positive."""
+    return (bottom > 0) * top / (abs(bottom) + (bottom == 0))
+
+
+def resolution(eps: float) -> float:
+    """The optimality at which the objective is within rounding of its minimum."""
+    return 3 * eps**0.5
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:

@@ -88,6 +88,19 @@ class Loss(Frozen):
         """
         return None
 
+    @property
+    def has_tails(self) -> bool:
+        return type(self).wrong_way is not Loss.wrong_way
+
+    @property
+    def convex(self) -> bool:
+        """Asked only outside a trace."""
+        return True
+
+    @property
+    def has_edge(self) -> bool:
+        return False
+
     def edge(self, y: Array) -> Array:
         """Which rows have a convex loss that falls right up to the edge of its domain."""
         return y != y
@@ -245,6 +258,20 @@ class Multinomial(Loss):
         return ~self._is_label(y)
 
 
+def _exact_level(y: Array, weight: Array, offset: Array, power: Array) -> Array:
+    """The best intercept under a log link, without overflow however wide the offset."""
+    xp = namespace(y, offset, power)
+
+    def log_mean(factor: Array, exponent: Array) -> Array:
+        exponent = xp.where(weight * factor > 0, exponent, -float("inf"))
+        top = exponent.max(axis=-1, keepdims=True)
+        top = xp.where(xp.isfinite(top), top, 0)
+        mean = ((factor * xp.exp(exponent - top)) @ weight)[..., None]
+        return top + xp.log(xp.where(mean > 0, mean, 1))
+
+    return log_mean(y, (1 - power) * offset) - log_mean(1, (2 - power) * offset)
+
+
 class _LogLink(Loss):
     has_flats = False
 
@@ -258,12 +285,7 @@ class _LogLink(Loss):
     def level(self, y: Array, weight: Array, offset: Array) -> Array:
         if offset is None:
             return super().level(y, weight, offset)
-        # The means then add up to the targets, and none overflows however wide it is.
-        xp = namespace(y, offset)
-        offset = xp.where(weight > 0, offset, -float("inf"))
-        top = offset.max(axis=-1, keepdims=True)
-        exposure = (xp.exp(offset - top) @ weight)[..., None]
-        return super().level(y, weight, None) - top - xp.log(exposure)
+        return _exact_level(y, weight, offset, 1)
 
     def wrong_way(self, move: Array, y: Array) -> Array:
         return namespace(move, y).where(y > 0, abs(move), move)
@@ -290,6 +312,11 @@ class Gamma(_LogLink):
         error = xp.log(y) - z
         ratio = xp.exp(error)
         return ratio - 1 - error, 1 - ratio, ratio
+
+    def level(self, y: Array, weight: Array, offset: Array) -> Array:
+        if offset is None:
+            return super().level(y, weight, None)
+        return _exact_level(y, weight, offset, 2)
 
 
 class Tweedie(_LogLink):
@@ -324,12 +351,22 @@ class Tweedie(_LogLink):
         return super().baseline(mean) if self.link == "log" else mean
 
     def level(self, y: Array, weight: Array, offset: Array) -> Array:
-        if self.link == "log" or offset is None:
-            return super().level(y, weight, offset)
+        if offset is None:
+            return super().level(y, weight, None)
+        if self.link == "log":
+            return _exact_level(y, weight, offset, self.power)
         lowest = namespace(offset).where(weight > 0, offset, float("inf")).min(axis=-1)
-        return (
-            super().level(y, weight, None) - lowest[..., None]
-        )  # every mean is positive
+        return super().level(y, weight, None) - lowest[..., None]  # positive means
+
+    @property
+    def convex(self) -> bool:
+        return bool(
+            1 <= self.power <= 2 if self.link == "log" else self.power in (0, 1)
+        )
+
+    @property
+    def has_edge(self) -> bool:
+        return self.link == "identity"
 
     def edge(self, y: Array) -> Array:
         return (y == 0) & (self.power == 1) & (self.link == "identity")

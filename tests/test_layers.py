@@ -15,12 +15,15 @@ LAYERS = [
     ["__init__"],
     ["plot", "linear_model", "svm"],
     ["estimators"],
-    ["runtime"],
-    ["core"],
-    ["judge"],
+    ["runtime", "core"],
+    ["plan"],
+    ["reductions"],
     ["solvers"],
+    ["judge"],
+    ["problem"],
     ["losses", "penalties", "design"],
-    ["backend", "batching", "aligned"],
+    ["linalg"],
+    ["backend", "batching", "aligned", "devices", "threads", "progress"],
 ]
 DEPTH = {name: depth for depth, row in enumerate(LAYERS) for name in row}
 MODULES = [path.relative_to(ROOT).with_suffix("") for path in ROOT.rglob("*.py")]
@@ -58,11 +61,11 @@ def test_imports_point_down():
     "source",
     [
         "import jaxlin",
-        "import jaxlin.runtime.data as data",
+        "import jaxlin.runtime.fit as fit",
         "from jaxlin import Ridge",
         "from jaxlin import losses, runtime",
         "from ..core import solve",
-        "def late():\n    from jaxlin.judge import judge",
+        "def late():\n    from jaxlin.plan import climb",
     ],
 )
 def test_every_spelling_of_an_upward_import_is_seen(source):

@@ -10,8 +10,10 @@ from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 import jaxlin as jl
-from jaxlin.runtime import blocks, near_kinks, single
-from jaxlin.solvers import newton_hessians
+from jaxlin.design import blocks
+from jaxlin.problem import float32_copy
+from jaxlin.reductions import near_kinks
+from jaxlin.solvers.newton import hessians
 from tests.certificate import Objective, value, violation
 from tests.problems import KINDS, MODELS, targets
 
@@ -335,11 +337,11 @@ def test_rows_far_from_a_kink_may_be_merged(kind, name, monkeypatch):
 @pytest.mark.parametrize("kind", ["plain", "mixed units", "timestamps", "outlier"])
 def test_float32_hessian_products_leave_the_optimum(kind, monkeypatch):
     monkeypatch.setattr(blocks, "SMALL", 100)
-    for module in single, newton_hessians:
+    for module in float32_copy, hessians:
         monkeypatch.setattr(module, "cheaper_form", lambda design: "operator")
-    verdicts, is_tame = [], single._is_tame
+    verdicts, is_tame = [], float32_copy._is_tame
     monkeypatch.setattr(
-        single, "_is_tame", lambda p: verdicts.append(is_tame(p)) or verdicts[-1]
+        float32_copy, "_is_tame", lambda p: verdicts.append(is_tame(p)) or verdicts[-1]
     )
     _, X, ys = make_tall(kind, 2000)
     model, target, goal = MODELS["softmax"](1e-4, len(X))

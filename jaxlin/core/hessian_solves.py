@@ -5,13 +5,14 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxlin.backend import Array, only_if
+from jaxlin.backend import Array, LinearMap, only_if
 from jaxlin.core.moments import written_out
-from jaxlin.solvers.curvature import Curvature
+from jaxlin.linalg.cholesky import cho_solve
+from jaxlin.linalg.conjugate_gradients import conjugate_gradients
+from jaxlin.problem.curvature import Curvature
+from jaxlin.problem.hessian import Explicit, Operator, cheaper_form, sample_size
+from jaxlin.problem.problem import Problem
 from jaxlin.solvers.direct import factor_once, has_kernel_form, is_mild
-from jaxlin.solvers.hessian import Explicit, Operator, cheaper_form, sample_size
-from jaxlin.solvers.linalg import LinearMap, cho_solve, conjugate_gradients
-from jaxlin.solvers.problem import Problem
 
 _CG_STEPS = 2000
 _TERMS = 30

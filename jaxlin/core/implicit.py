@@ -9,20 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxlin.backend import Array, only_if
+from jaxlin.backend import Array, only_if, ratio
 from jaxlin.batching import solve_square
 from jaxlin.core.hessian_solves import by_iteration, by_summary
 from jaxlin.core.moments import written_out
 from jaxlin.losses import PiecewiseLinear
+from jaxlin.problem.curvature import Curvature
+from jaxlin.problem.hessian import Operator
+from jaxlin.problem.problem import Problem, stack_kinks
+from jaxlin.problem.regulariser import Regulariser, UserRegulariser
 from jaxlin.solvers.base import Result, Solver
-from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.direct import Cholesky
-from jaxlin.solvers.hessian import Operator
-from jaxlin.solvers.lagrangian import Multipliers, stack_kinks
-from jaxlin.solvers.linalg import ratio
-from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.reanchor import run_reanchored
-from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
+from jaxlin.solvers.lagrangian import Multipliers
+from jaxlin.solvers.proximal.refinement import run_refined
 
 _MULTIPLIER_ROUNDS = 6
 
@@ -41,7 +40,7 @@ def optimum(problem: Problem, solver: Solver, theta: Array) -> Result:
 
     with jax.default_matmul_precision("highest"):
         if problem.summary is None or not isinstance(solver, Cholesky):
-            return kept(run_reanchored(solver, problem, theta))
+            return kept(run_refined(solver, problem, theta))
         quick = solver.from_summary(problem)
         # NaN is beyond help, and must not slow down the rest of a batch.
         doubtful = ~quick.converged & ~jnp.isnan(problem.summary.gradient.sum())

@@ -9,11 +9,11 @@ from scipy import sparse
 
 from jaxlin.aligned import aligned_zeros
 from jaxlin.backend import Array, Frozen, is_traced, static
-from jaxlin.design import Dense, Design, Sparse
+from jaxlin.design import Design, Matrix, Sparse, for_trace
 from jaxlin.losses import Loss, Multinomial
 from jaxlin.penalties import Penalty, Separable
-from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.regulariser import lay_out
+from jaxlin.problem.problem import Problem
+from jaxlin.problem.regulariser import lay_out
 
 _LARGE = 2**22  # bytes: NumPy asks for huge pages from here on
 
@@ -76,8 +76,8 @@ def refuse_lossy_float32(values: Any, name: str) -> None:
         )
 
 
-def as_matrix(X: Any) -> Dense | Sparse:
-    if isinstance(X, Dense | Sparse):
+def as_matrix(X: Any) -> Matrix:
+    if isinstance(X, Matrix):
         return X
     if sparse.issparse(X) or hasattr(X, "nse"):
         return Sparse.of(X)
@@ -86,7 +86,7 @@ def as_matrix(X: Any) -> Dense | Sparse:
         raise ValueError(
             f"X must have shape (rows, features), but has shape {X.shape}."
         )
-    return Dense(X)
+    return for_trace(X)
 
 
 class _Function(Loss):
@@ -128,7 +128,7 @@ def as_penalty(penalty: Any, n_features: int) -> Penalty | None:
 class Inputs(Frozen):
     """The arguments of a fit, checked and ready to pass through `jit`."""
 
-    matrix: Dense | Sparse
+    matrix: Matrix
     y: Array
     weight: Array
     offset: Array
@@ -161,7 +161,7 @@ class Inputs(Frozen):
                 f"y must hold one {'label' if coupled else 'value or row'} for each of "
                 f"the {n} rows of X, but has shape {y.shape}."
             )
-        refuse_lossy_float32(matrix.values if isinstance(matrix, Dense) else X, "X")
+        refuse_lossy_float32(X if matrix.array is None else matrix.array, "X")
         refuse_lossy_float32(y, "y")
         outputs = (n, loss.n_classes) if isinstance(loss, Multinomial) else y.shape
         weight = _per_row(sample_weight, "sample_weight", {(), (n,)})

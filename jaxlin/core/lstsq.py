@@ -10,8 +10,8 @@ from jaxlin.batching import batched_on_cpu
 from jaxlin.core.compilation import SMALL, compiled
 from jaxlin.core.inputs import as_floats, refuse_lossy_float32, staged
 from jaxlin.core.solve import with_any_mesh
-from jaxlin.solvers.pseudoinverse import pseudoinverse, row_basis
-from jaxlin.solvers.traced_qr import qr
+from jaxlin.linalg.pseudoinverse import pseudoinverse, row_basis
+from jaxlin.linalg.traced_qr import qr
 
 
 def lstsq(A: Any, b: Any) -> tuple[Array, Array, Array, Array]:

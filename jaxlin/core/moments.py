@@ -17,11 +17,12 @@ from jaxlin.backend import Array
 from jaxlin.batching import batched_on_cpu
 from jaxlin.core.chunks import on_one_cpu
 from jaxlin.core.inputs import Inputs
-from jaxlin.design import Dense
+from jaxlin.design import for_trace
 from jaxlin.design.shards import fold_blocks
-from jaxlin.solvers.hessian import Explicit
-from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.quadratic import Quadratic
+from jaxlin.problem.hessian import Explicit
+from jaxlin.problem.problem import Problem
+from jaxlin.problem.quadratic import Quadratic
+from jaxlin.problem.sums import Sums
 
 _NARROW = 12  # columns: a sum for each fits in the registers
 _SHORT = 1000  # rows: a running sum of so few stays accurate
@@ -30,12 +31,12 @@ _CACHED = 2**19  # entries in a block on a CPU
 _ON_ACCELERATOR = 2**27  # entries in a block
 
 Shifts = tuple[Array, Array]
-Sums = tuple[Array, ...]
+Means = tuple[Array, ...]
 
 
 def summarised(inputs: Inputs, problem: Problem) -> tuple[Problem, Array]:
     """The problem with its `summary`, and the shift, which its design only records."""
-    values = inputs.matrix.values  # type: ignore[union-attr]
+    values = inputs.matrix.array
     y = problem.y if problem.offset is None else problem.y - problem.offset
     weight = None if inputs.weight is None else lax.stop_gradient(problem.weight)
     centre = inputs.fit_intercept and inputs.intercept_penalty is None
@@ -55,7 +56,7 @@ def summarised(inputs: Inputs, problem: Problem) -> tuple[Problem, Array]:
     anchor = jnp.pad(anchor, (len(cross) - 1, 0))
     hessian = Explicit(gram, problem.design.eps)
     summary = Quadratic(hessian, anchor, value, -cross, None)  # type: ignore[arg-type]
-    design = problem.design.replace(matrix=Dense(values, shift))
+    design = problem.design.replace(matrix=for_trace(values, shift))
     return problem.replace(design=design, summary=summary), shift
 
 
@@ -71,17 +72,17 @@ def _near_means(X: Array, weight: Array) -> Array:
     n, p = X.shape
     if weight is not None or jax.device_count() > 1:
         weight = jnp.ones(n, X.dtype) if weight is None else weight
-        return Dense(X, jnp.zeros(p, X.dtype)).centred(weight)[1]
+        return for_trace(X, jnp.zeros(p, X.dtype)).centred(weight)[1]
     # An outlier among 4·√n rows moves their mean by a quarter of a deviation at most.
     sample = X[:: max(1, math.isqrt(n) // 4)]
     return X[0] + (sample - X[0]).mean(axis=0)
 
 
-def _means(X: Array, y: Array, weight: Array, centre: bool) -> tuple[Shifts, Sums]:
+def _means(X: Array, y: Array, weight: Array, centre: bool) -> tuple[Shifts, Means]:
     """Weighted means of x·xᵀ, x, x·y, y and y², after shifts of the rows x and of y."""
     n, p = X.shape
 
-    def whole(X: Array, y: Array, weight: Array = None) -> tuple[Shifts, Sums]:
+    def whole(X: Array, y: Array, weight: Array = None) -> tuple[Shifts, Means]:
         shift, level = _guess(X, y, weight, centre)
         weight = jnp.full(n, 1 / n, X.dtype) if weight is None else weight
         return (shift, level), _of_block(X, shift, y - level, jnp.sqrt(weight))
@@ -94,7 +95,7 @@ def _means(X: Array, y: Array, weight: Array, centre: bool) -> tuple[Shifts, Sum
         return whole(X, y, weight)
     shift, level = _guess(X, y, weight, centre)
 
-    def add_block(cut: Any, fresh: Array, totals: Sums) -> Sums:
+    def add_block(cut: Any, fresh: Array, totals: Means) -> Means:
         rows, targets, shares = jax.tree.map(lambda a: cut(a, 0), (X, y, weight))
         root = jnp.sqrt(fresh.astype(X.dtype) * (1 / n if weight is None else shares))
         return tuple(
@@ -105,7 +106,7 @@ def _means(X: Array, y: Array, weight: Array, centre: bool) -> tuple[Shifts, Sum
     return (shift, level), fold_blocks(add_block, n, entries // p, zeros)
 
 
-def _of_block(X: Array, shift: Array, y: Array, root: Array) -> Sums:
+def _of_block(X: Array, shift: Array, y: Array, root: Array) -> Means:
     y, p = y * root, X.shape[1]
     # XLA has no symmetric product, but panels of columns can skip the mirrored tiles.
     count = min(max(p // _PANEL, 1), 4) if on_one_cpu() and X.size > _CACHED // 4 else 1
@@ -128,7 +129,7 @@ def _of_block(X: Array, shift: Array, y: Array, root: Array) -> Sums:
 
 def _of_batch(
     centre: bool, X: Array, y: Array, weight: Array = None
-) -> tuple[Shifts, Sums]:
+) -> tuple[Shifts, Means]:
     """For narrow matrices, one loop takes less time than a call to BLAS for each."""
 
     def means(*terms: Array) -> list[Array]:
@@ -139,12 +140,12 @@ def _of_batch(
     def weighed(values: Array) -> Array:
         return values if weight is None else (values.T * weight.T).T
 
-    def products(X: Array, y: Array) -> Sums:
+    def products(X: Array, y: Array) -> Means:
         left, columns = weighed(X), lax.split(X, [1] * X.shape[2], axis=2)
         *gram, cross, mean = means(*(left * c for c in (*columns, y[..., None])), left)
         return jnp.stack(gram, axis=1), mean, cross, *means(weighed(y), weighed(y) * y)
 
-    def shifted() -> tuple[Shifts, Sums]:
+    def shifted() -> tuple[Shifts, Means]:
         shift = jax.vmap(_near_means)(X, weight)
         return (shift, level), products(X - shift[:, None], y - level)
 
@@ -164,8 +165,6 @@ def written_out(problem: Problem) -> Problem:
     """The problem with its centred X formed, for work that reads it many times."""
     if problem.summary is None:
         return problem
-    lazy: Dense = problem.design.matrix  # type: ignore[assignment]
-    design = problem.design.replace(matrix=Dense(lazy.values - lazy.shift))
-    return problem.replace(
-        design=design, known={"gram": problem.summary.hessian.matrix}
-    )
+    design = problem.design.replace(matrix=for_trace(problem.design.matrix.toarray()))
+    sums = Sums(problem.summary.hessian.matrix, by_gram=True)
+    return problem.replace(design=design, sums=sums)

@@ -15,14 +15,14 @@ from jaxlin.core.implicit import optimum
 from jaxlin.core.inputs import Inputs, as_floats
 from jaxlin.core.moments import summarised
 from jaxlin.core.solution import Solution, linear
-from jaxlin.design import Dense, Design
+from jaxlin.design import Design, for_trace
 from jaxlin.losses import Loss, PiecewiseLinear, Squared
 from jaxlin.penalties import Penalty, Separable
+from jaxlin.plan.solvers import choose
+from jaxlin.problem.hessian import cheaper_form
+from jaxlin.problem.problem import Problem
 from jaxlin.solvers import Cholesky, ProximalGradient, Solver
-from jaxlin.solvers.choice import choose
 from jaxlin.solvers.direct import has_kernel_form
-from jaxlin.solvers.hessian import cheaper_form
-from jaxlin.solvers.problem import Problem
 
 
 def solve(
@@ -156,8 +156,8 @@ def _fit(inputs: Inputs, alphas: Array, solver: Any, init: Any) -> Solution:
         return with_any_mesh(_fit_outputs, matrix)(given, alphas, solver, init)
 
     with jax.default_matmul_precision("highest"):
-        if isinstance(matrix := inputs.matrix, Dense):
-            return in_chunks(lambda X: fit(matrix.replace(values=X)), matrix.values)
+        if inputs.matrix.array is not None:
+            return in_chunks(lambda X: fit(for_trace(X)), inputs.matrix.array)
         return fit(inputs.matrix)
 
 
@@ -201,7 +201,7 @@ def _fit_alphas(inputs: Inputs, alphas: Array, solver: Any, start: Any) -> Solut
     base = inputs.problem(design)
     solver = choose(base) if solver is None else solver
     solver.check(base)
-    tall = isinstance(inputs.matrix, Dense) and not has_kernel_form(design)
+    tall = inputs.matrix.array is not None and not has_kernel_form(design)
     by_gram = isinstance(solver, ProximalGradient) and cheaper_form(design) == "matrix"
     if tall and (by_gram or isinstance(solver, Cholesky)):
         base, shift = summarised(inputs, base)

@@ -1,8 +1,22 @@
-"""The one matrix interface that every solver uses, and the storage behind it."""
+"""The one matrix interface that every solver uses, and the storages behind it."""
 
-from jaxlin.design.dense import Dense
-from jaxlin.design.matrix import Design, Matrix
-from jaxlin.design.resident import Resident
+from jaxlin.design.blocks import SMALL
+from jaxlin.design.design import Design
+from jaxlin.design.finite import require_finite
+from jaxlin.design.matrix import EVERY, Matrix
+from jaxlin.design.sampling import draw_rows
 from jaxlin.design.sparse import Sparse
+from jaxlin.design.storage import accelerated, for_trace, store
 
-__all__ = ["Dense", "Design", "Matrix", "Resident", "Sparse"]
+__all__ = [
+    "EVERY",
+    "SMALL",
+    "Design",
+    "Matrix",
+    "Sparse",
+    "accelerated",
+    "draw_rows",
+    "for_trace",
+    "require_finite",
+    "store",
+]

@@ -1,13 +1,13 @@
 """A matrix laid out so that a compiled loop can read any few of its rows."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
 from jaxlin.backend import OLD_EMITTERS, Array, Frozen, namespace, static
-from jaxlin.design.dense import Dense
+from jaxlin.design import products
 
 # On a CPU and on an accelerator: the entries that are read in the time it takes to start
 # a step, and the fewest steps to which an epoch is cut to save that time.
@@ -19,6 +19,17 @@ def power_of_two(least: float) -> int:
     return 1 << max(int(least) - 1, 0).bit_length()
 
 
+class _DenseBatch(NamedTuple):
+    values: Array
+    shift: Array = None
+
+    def dot(self, w: Array) -> Array:
+        return products.dot(self.values, self.shift, w)
+
+    def tdot(self, r: Array) -> Array:
+        return products.tdot(self.values, self.shift, r)
+
+
 class DenseRows(Frozen):
     """`values − shift`."""
 
@@ -26,10 +37,10 @@ class DenseRows(Frozen):
     shift: Array
     accelerated: bool = static(default=False)
 
-    def take(self, index: Array, live: Array) -> Dense:
+    def take(self, index: Array, live: Array) -> _DenseBatch:
         """The rows at `index`. Those that are not `live` may come back as anything."""
         rows = self.values.at[index].get(mode="clip")
-        return Dense(rows.astype(self.shift.dtype) - self.shift)
+        return _DenseBatch(rows.astype(self.shift.dtype) - self.shift)
 
     def norms(self, metric: Array) -> Array:
         """Each row's squared length, with a factor on each column's square."""
@@ -56,7 +67,7 @@ class BorrowedRows(DenseRows):
     skipped: Array = None
     first: int = static(default=1)
 
-    def take(self, index: Array, live: Array) -> Dense:
+    def take(self, index: Array, live: Array) -> _DenseBatch:
         p = len(self.shift)
         end = len(self.values) // p
         starts = index.astype(self.skipped.dtype) * p - self.skipped
@@ -67,7 +78,7 @@ class BorrowedRows(DenseRows):
         values = jnp.where((early | late)[:, None], others, rows(starts))
         # With a shift, products multiply and sum, which later JAX runs faster.
         nothing = None if OLD_EMITTERS else jnp.zeros_like(self.shift)
-        return Dense(values.astype(self.shift.dtype) - self.shift, nothing)
+        return _DenseBatch(values.astype(self.shift.dtype) - self.shift, nothing)
 
 
 class SparseRows(Frozen):
@@ -152,22 +163,3 @@ class _SparseBatch(Frozen):
             return sums.at[index].add(values * r[owner][:, None], mode="drop")
 
         return self._fold(add, -r.sum() * self.rows.shift)
-
-
-def traced_rows(matrix: Any) -> Rows:
-    """The rows of a `Dense` or `Sparse` whose arrays are JAX's."""
-    n, p = matrix.shape
-    shift = jnp.zeros(p, matrix.dtype) if matrix.shift is None else matrix.shift
-    if isinstance(matrix, Dense):
-        return DenseRows(
-            jnp.asarray(matrix.values), shift, jax.default_backend() != "cpu"
-        )
-    tiles = matrix.store.by_row
-    values, index, owner = tiles.values.T, tiles.index.T, tiles.owner
-    if not tiles.ordered:
-        order = jnp.argsort(owner)
-        values, index, owner = values[order], index[order], owner[order]
-    if not len(owner):  # a gather needs something to read
-        values, index = (jnp.pad(a, ((0, 1), (0, 0))) for a in (values, index))
-    pointer = jnp.searchsorted(owner, jnp.arange(n + 1, dtype=owner.dtype))
-    return SparseRows(values, index, pointer, shift, len(owner) // n + 1)

@@ -1,14 +1,18 @@
 """Dense storage: a NumPy array, a tracer, or a block on a device."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, fetch, kernel, namespace
+from jaxlin.backend import Array, fetch, namespace
+from jaxlin.design import products
+from jaxlin.design.finite import require_finite
+from jaxlin.design.matrix import EVERY, Matrix
 
 
-class Dense(Frozen):
+class Dense(Matrix):
     """`values − shift`, computed in the precision of the shift."""
 
     values: Array
@@ -26,34 +30,64 @@ class Dense(Frozen):
     def entries(self) -> int:
         return self.values.size
 
+    @property
+    def array(self) -> Array:
+        return self.values if self.shift is None else None
+
     def astype(self, dtype: Any) -> Self:
         return self.replace(values=self.values.astype(dtype, copy=False))
 
+    def toarray(self) -> Array:
+        return self.values if self.shift is None else self.values - self.shift
+
+    def piece(self, rows: Any, columns: Any = EVERY, dtype: Any = float) -> Array:
+        return np.array(
+            self.replace(values=self.values[rows]).toarray()[:, columns], dtype
+        )
+
+    def some_columns(self, index: Array) -> Callable[[slice], Array]:
+        return lambda span: self.toarray().T[index[span]].astype(float, copy=False)
+
+    def require_finite(self) -> None:
+        require_finite(self.values, "X")
+
+    def shifted(self, shift: Array) -> Self:
+        return self.replace(values=(self.values - shift).astype(self.dtype, copy=False))
+
+    def shifted_exactly(self, centred: Matrix, step: Array) -> Matrix:
+        row = np.zeros(1, int)
+        return self.shifted((self.piece(row) - centred.piece(row))[0] + step)
+
     def centred(self, weight: Array) -> tuple[Self, Array]:
-        shift = column_means(self.values, self.shift, weight)
+        weight = (
+            namespace(weight).broadcast_to(weight, len(self.values))
+            if not weight.ndim
+            else weight
+        )
+        shift = products.column_means(self.values, self.shift, weight)
         if namespace(shift) is not np:
             shift = jax.lax.stop_gradient(shift)  # the optimum does not depend on it
         return self.replace(values=self.values - shift), shift
 
     def dot(self, w: Array) -> Array:
-        return _dot(self.values, self.shift, w)
+        return products.dot(self.values, self.shift, w)
 
     def tdot(self, r: Array) -> Array:
-        return fetch(_tdot(self.values, self.shift, r))
+        return fetch(products.tdot(self.values, self.shift, r))
 
     def squares(self, weight: Array) -> Array:
-        return fetch(_squares(self.values, self.shift, weight))
+        return fetch(products.squares(self.values, self.shift, weight))
 
     def gram(self, weight: Array, ones: bool, extra: Array = None) -> Array:
         # As an array's shape, the flag is static under compilation.
-        return fetch(_gram(self.values, self.shift, weight, _ONES[ones], extra))
+        return fetch(products.gram(self.values, self.shift, weight, _ONES[ones], extra))
 
     def rows(self, index: Array) -> Self:
         return self.replace(values=self.values[index])
 
     def columns(self, index: Array) -> Self:
         shift = None if self.shift is None else self.shift[index]
-        return self.replace(values=_columns(self.values, index), shift=shift)
+        return self.replace(values=products.columns(self.values, index), shift=shift)
 
 
 _ONES = np.ones((1, 0), "float32"), np.ones((1, 1), "float32")
@@ -63,110 +97,3 @@ def is_mild(shift: Array, squares: Array) -> bool:
     """Whether means are so near zero, in deviations, that they cancel few digits."""
     limit = 100 if shift.dtype == np.float64 else 3
     return bool((shift**2 <= limit**2 * squares).all())
-
-
-def _read(values: Array, shift: Array) -> Array:
-    return values if shift is None else values.astype(shift.dtype) - shift
-
-
-def _fuses(values: Array, shift: Array, vector: Array) -> bool:
-    """Whether to multiply and sum: XLA would write `values − shift` out for a product."""
-    return shift is not None and vector.ndim == 1 and namespace(values) is not np
-
-
-def _over_rows(values: Array, shift: Array, r: Array) -> Array:
-    r = r.astype(values.dtype, copy=False)
-    if type(values) is type(r) is np.ndarray and values.flags.forc:
-        # `@` keeps the interpreter's lock if its result is small.
-        return np.dot(r, values)
-    return (values * r[:, None]).sum(axis=0) if _fuses(values, shift, r) else r @ values
-
-
-@kernel
-def _columns(values: Array, index: Array) -> Array:
-    return values[:, index]
-
-
-def column_means(values: Array, shift: Array, weight: Array) -> Array:
-    values = _read(values, shift)
-    xp = namespace(values)
-    if shift is None and xp is not np:
-        shift = 0.0  # so that the sums below fuse, with no copy of the data
-    # Averaging differences from one real row gives a constant column's exact value.
-    # Under a trace, a masked sum finds that row without gathering sharded data.
-    if xp is np:
-        first, mean = (
-            values[weight.argmax()],
-            _over_rows(values, shift, weight / weight.sum()),
-        )
-        if not (abs(mean - first) <= 1e-4 * abs(first)).any():
-            return mean  # no column is nearly constant
-    else:
-        # XLA takes half a minute to fold the argmax of a million equal constants.
-        weight = jax.lax.optimization_barrier(weight)
-        chosen = xp.arange(len(weight)) == weight.argmax()
-        first = _over_rows(values, shift, chosen)
-    return first + _over_rows(values - first, shift, weight / weight.sum())
-
-
-@kernel
-def _dot(values: Array, shift: Array, w: Array) -> Array:
-    values = _read(values, shift)
-    w = w.astype(values.dtype, copy=False)
-    if _fuses(values, shift, w):
-        return (values * w).sum(axis=1)
-    if w.ndim > 1:
-        if type(values) is type(w) is np.ndarray and len(w) <= 16 < len(values) // 64:
-            # This way round is quicker in OpenBLAS.
-            return np.ascontiguousarray((values @ w.T).T)
-        return w @ values.T
-    return (
-        values.dot(w)
-        if type(w) is type(values) is np.ndarray and values.flags.forc
-        else values @ w
-    )
-
-
-@kernel
-def _tdot(values: Array, shift: Array, r: Array) -> Array:
-    values = _read(values, shift)
-    return _over_rows(values, shift, r)
-
-
-@kernel
-def _squares(values: Array, shift: Array, weight: Array) -> Array:
-    values = _read(values, shift)
-    return _over_rows(values * values, shift, weight)
-
-
-@kernel
-def _gram(
-    values: Array, shift: Array, weight: Array, ones: Array, extra: Array
-) -> Array:
-    xp = namespace(values, weight)
-    n, p = values.shape
-    dtype = (values if shift is None else shift).dtype
-    if xp is not np:
-        border = [
-            xp.broadcast_to(ones, (n, ones.size)),
-            *([] if extra is None else [extra.T]),
-        ]
-        block = xp.concatenate([_read(values, shift), *border], axis=1, dtype=dtype)
-        return (block * xp.reshape(weight, (-1, 1)).astype(dtype)).T @ block
-    # One buffer, multiplied by its own transpose, gets BLAS's symmetric routine.
-    edge = p + ones.size
-    width = edge if extra is None else edge + len(extra)
-    block = np.empty((n, width), dtype, "F" if values.flags.fnc else "C")
-    if shift is None:
-        block[:, :p] = values
-    else:
-        np.subtract(values, shift, out=block[:, :p])
-    block[:, p:edge] = 1
-    if extra is not None:
-        block[:, edge:] = extra.T
-    if weight.ndim:
-        block *= np.sqrt(weight, dtype=dtype)[:, None]
-    gram = np.dot(block.T, block)
-    if not weight.ndim:
-        gram *= weight
-    return gram

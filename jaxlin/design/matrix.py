@@ -1,198 +1,266 @@
-"""What a storage format must provide, and the design that solvers see on top of it."""
+"""All that the rest of jaxlin knows about a storage."""
 
-import functools
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
-from jaxlin.backend import (
-    Array,
-    Frozen,
-    Namespace,
-    fetch,
-    kernel,
-    namespace,
-    static,
-)
-from jaxlin.design.resident import Resident
+from jaxlin.backend import Array, Frozen, is_traced, namespace
+from jaxlin.design.batches import DenseRows, Rows
+from jaxlin.design.finite import require_finite
 from jaxlin.design.sampling import draw_rows
+from jaxlin.linalg.tiled_gram import tiled_gram
+
+EVERY = slice(None)
+_PIECE = 2**20  # entries in a dense piece that takes little room
 
 
-class Matrix(Protocol):
-    """A matrix A = X − shift, however X is stored and wherever it lives.
+class Matrix(Frozen):
+    """A matrix A, however it is stored and wherever it lives.
+
+    A new storage needs its fields and the first seven members. The others are written
+    in terms of those, and a storage overrides the ones that it can do better.
 
     Vectors run along the last axis, so a leading axis holds a batch of them. Results
-    of row size stay where X lives; those of feature size come back to the solver.
+    of row size stay where A lives; those of feature size come back to the solver.
     """
 
     @property
-    def shape(self) -> tuple[int, int]: ...
+    def shape(self) -> tuple[int, int]:
+        raise NotImplementedError
 
     @property
     def dtype(self) -> Any:
         """The precision of the products."""
+        raise NotImplementedError
+
+    def dot(self, w: Array) -> Array:
+        """A·w."""
+        raise NotImplementedError
+
+    def tdot(self, r: Array) -> Array:
+        """Aᵀ·r."""
+        raise NotImplementedError
+
+    def rows(self, index: Array) -> "Matrix":
+        """The rows at `index`, an integer array or a slice."""
+        raise NotImplementedError
+
+    def columns(self, index: Array) -> "Matrix":
+        """The columns at `index`, an integer array."""
+        raise NotImplementedError
+
+    def toarray(self) -> Array:
+        """All the entries. The caller must not write to them."""
+        raise NotImplementedError
+
+    # Traits, from which the plan chooses.
+
+    #: Most entries are zero, so that dense pieces are dear.
+    sparse: ClassVar[bool] = False
+    #: It is a large host array, which offers `by_blocks`.
+    blocked: ClassVar[bool] = False
 
     @property
     def entries(self) -> int:
         """How many numbers one product reads."""
+        return self.shape[0] * self.shape[1]
 
-    def centred(self, weight: Array) -> tuple[Self, Array]:
-        """The matrix less a shift near its weighted column means, and that shift.
+    @property
+    def streamed(self) -> bool:
+        """Whether it lies in a file that memory may be too small for."""
+        return False
 
-        A constant column must become exactly zero.
+    @property
+    def accelerated(self) -> bool:
+        """Whether it lies on the host, but its Gram matrices are formed on a device."""
+        return False
+
+    @property
+    def device_array(self) -> Array:
+        """The array that holds it, if that is on a device: others go beside its rows."""
+        return None
+
+    @property
+    def array(self) -> Array:
+        """The dense array that it is, if it is no more than that."""
+        return None
+
+    @property
+    def traced(self) -> bool:
+        return is_traced(self)
+
+    # Other forms of the same matrix.
+
+    def astype(self, dtype: Any) -> Self:
+        """With products in another precision."""
+        return jax.tree.map(
+            lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, self
+        )
+
+    def shifted(self, shift: Array) -> "Matrix":
+        """A less `shift` in every row."""
+        return Shifted(self, shift)
+
+    def centred(self, weight: Array) -> tuple["Matrix", Array]:
+        """A less a shift near its weighted column means, and that shift.
+
+        A constant column must become exactly zero. A scalar weight is for every row.
         """
+        xp, n = namespace(weight), self.shape[0]
+        weight = xp.broadcast_to(weight, n)
+        first = self.tdot(1.0 * (xp.arange(n) == weight.argmax()))
+        shift = self.tdot(weight / weight.sum())
+        shift = xp.where(
+            abs(shift - first) <= n**0.5 * 8 * np.finfo(self.dtype).eps * abs(first),
+            first,
+            shift,
+        )
+        shift = shift if xp is np else jax.lax.stop_gradient(shift)
+        return self.shifted(shift), shift
 
-    def dot(self, w: Array) -> Array:
-        """A·w."""
+    def shifted_exactly(self, centred: "Matrix", step: Array) -> "Matrix":
+        """`centred.shifted(step)`, without any rounding that centring this left in it."""
+        return centred.shifted(step)
 
-    def tdot(self, r: Array) -> Array:
-        """Aᵀ·r."""
+    def gathered(self, index: Array) -> "Matrix":
+        """A few rows, in the form that is quickest to read many times."""
+        return self.rows(index)
+
+    def sample(self, weight: Array, size: int) -> tuple["Matrix", Array]:
+        """Some rows, and weights with which their sums estimate those of all the rows."""
+        return self.rows(draw_rows(weight, self.shape[0], size)), weight.sum() / size
+
+    def batches(self) -> Rows:
+        """The rows, laid out so that a compiled loop can read any few of them."""
+        values = self.toarray()
+        accelerated = self.traced and jax.default_backend() != "cpu"
+        return DenseRows(
+            values, namespace(values).zeros(self.shape[1], self.dtype), accelerated
+        )
+
+    # Dense pieces, on the host.
+
+    def piece(self, rows: Any, columns: Any = EVERY, dtype: Any = float) -> Array:
+        """A new array with the entries at some rows and columns."""
+        part = self if rows is EVERY else self.rows(rows)
+        if columns is not EVERY:
+            part = part.columns(np.arange(self.shape[1])[columns])
+        return np.array(part.toarray(), dtype)
+
+    def some_columns(self, index: Array) -> Callable[[slice], Array]:
+        """A reader of the columns at a span of `index`, as the rows of a new array."""
+        part = self.columns(index).toarray().T
+        return lambda span: np.array(part[span], float)
+
+    def present_columns(self) -> Array:
+        """Those that may vary, if it is worth listing them."""
+        return EVERY
+
+    def _pieces(self) -> Iterator[tuple[slice, Array]]:
+        n, p = self.shape
+        height = n if self.traced else max(_PIECE // p, 16)
+        for start in range(0, n, height):
+            span = slice(start, start + height)
+            yield span, (self if height >= n else self.rows(span)).toarray()
+
+    def require_finite(self) -> None:
+        """Raise if it holds NaN or infinity."""
+        for _, values in self._pieces():
+            require_finite(values, "X")
+
+    # Sums of products.
 
     def squares(self, weight: Array) -> Array:
         """The diagonal of Aᵀ·diag(weight)·A."""
+        return sum(weight[..., span] @ values**2 for span, values in self._pieces())
 
     def gram(self, weight: Array, ones: bool, extra: Array = None) -> Array:
         """Bᵀ·diag(weight)·B, where B is A, then a column of ones, then `extra.T`."""
+        total = 0.0
+        for span, values in self._pieces():
+            xp = namespace(values, weight)
+            border = [xp.ones((len(values), int(ones)), values.dtype)]
+            border += [] if extra is None else [extra[:, span].T]
+            block = xp.concatenate([values, *border], axis=1)
+            total = (
+                total + (block.T * (weight[span] if weight.ndim else weight)) @ block
+            )
+        return total
 
-    def rows(self, index: Array) -> "Matrix":
-        """The rows at `index`, an integer array or a slice."""
+    def row_gram(self, scale: Array) -> Array:
+        """A·diag(scale²)·Aᵀ, on the host."""
 
-    def columns(self, index: Array) -> "Matrix": ...
+        def read(columns: slice, rows: slice) -> Array:
+            block = self.piece(rows, columns)
+            if (scale[columns] != 1).any():
+                block *= scale[columns]
+            return block.T
+
+        return tiled_gram(read, self.shape[::-1], float)
+
+    def row_squares(self, step: Array, metric: Array) -> Array:
+        """Each row's squared distance from `step`, with a factor on each column."""
+        return np.concatenate(
+            [(values - step) ** 2 @ metric for _, values in self._pieces()]
+        )
+
+    def by_blocks(
+        self, work: Callable[[slice], Any], outputs: int
+    ) -> tuple[Array, Any]:
+        """Run `work`, which may read its rows twice, on blocks that stay in cache.
+
+        It returns sums, which are added up, and a tree of arrays, which are joined.
+        """
+        raise NotImplementedError
 
 
-class Design(Frozen):
-    """The map from the unknowns θ to linear predictions.
+class Shifted(Matrix):
+    """`store − shift`. Subtracting would fill a sparse store, so products correct for it."""
 
-    θ holds the coefficients and then the intercept, if there is one. With several
-    coupled `outputs` it holds one such run for each, and predictions have the shape
-    (outputs, rows).
-    """
-
-    matrix: Matrix
-    intercept: bool = static()
-    outputs: int | None = static(default=None)
-    #: What centring took from each column, to which the data's rounding is proportional.
-    offsets: Array = None
+    store: Any
+    shift: Array = None
 
     @property
-    def n_rows(self) -> int:
-        return self.matrix.shape[0]
+    def shape(self) -> tuple[int, int]:
+        return self.store.shape
 
     @property
-    def width(self) -> int:
-        """The number of unknowns of one output."""
-        return self.matrix.shape[1] + self.intercept
+    def dtype(self) -> Any:
+        return self.store.dtype
 
     @property
-    def size(self) -> int:
-        return self.width * (self.outputs or 1)
+    def entries(self) -> int:
+        return self.store.entries
 
     @property
-    def eps(self) -> float:
-        return _eps(self.matrix.dtype)
+    def sparse(self) -> bool:  # type: ignore[override]
+        return self.store.sparse
 
-    @property
-    def by_blocks(self) -> Any:
-        """The storage's way to do several products in one pass, if it has one."""
-        return getattr(self.matrix, "by_blocks", None)
-
-    def unflatten(self, theta: Array) -> Array:
-        return theta.reshape(self.outputs, -1) if self.outputs else theta
-
-    def dot(self, theta: Array) -> Array:
-        theta = self.unflatten(theta)
-        if not self.intercept:
-            return self.matrix.dot(theta)
-        return _plus(self.matrix.dot(theta[..., :-1]), theta[..., -1:])
+    def dot(self, w: Array) -> Array:
+        z = self.store.dot(w)
+        if self.shift is None:
+            return z
+        return z - (w @ self.shift)[..., None].astype(z.dtype)
 
     def tdot(self, r: Array) -> Array:
-        return fetch(_tdot(r, self))
-
-    def squares(self, weight: Array) -> Array:
-        return self._with_intercept(self.matrix.squares(weight), weight)
-
-    def _with_intercept(self, sums: Array, rows: Array) -> Array:
-        if self.intercept:
-            sums = namespace(sums).concatenate([sums, fetch(_total(rows))], axis=-1)
-        return sums.reshape(-1) if self.outputs else sums
-
-    def unknowns(self, coef: Array, intercept: Array, shift: Array) -> Array:
-        """θ for a model of the data as it was before `shift` was subtracted."""
-        xp = namespace(coef, intercept, shift)
-        if self.intercept:
-            coef = xp.concatenate(
-                [coef, (intercept + coef @ shift)[..., None]], axis=-1
-            )
-        return coef.reshape(-1) if self.outputs else coef
-
-    def model(self, theta: Array, shift: Array) -> tuple[Array, Array]:
-        """The inverse of `unknowns`: coefficients along the last axis, and intercept."""
-        theta = self.unflatten(theta)
-        if not self.intercept:
-            return theta, namespace(theta).zeros(theta.shape[:-1], theta.dtype)
-        return theta[..., :-1], theta[..., -1] - theta[..., :-1] @ shift
-
-    def gram(self, weight: Array) -> Array:
-        return self.matrix.gram(weight, self.intercept)
+        sums = self.store.tdot(r)
+        if self.shift is None:
+            return sums
+        return sums - r.sum(axis=-1, keepdims=True) * self.shift
 
     def rows(self, index: Array) -> Self:
-        return self.replace(matrix=self.matrix.rows(index))
-
-    def gathered(self, index: Array) -> Self:
-        """A few rows, in the form that is quickest to read many times."""
-        gather = getattr(self.matrix, "gathered", self.matrix.rows)
-        return self.replace(matrix=gather(index))
+        return self.replace(store=self.store.rows(index))
 
     def columns(self, index: Array) -> Self:
-        offsets = None if self.offsets is None else self.offsets[index]
-        return self.replace(matrix=self.matrix.columns(index), offsets=offsets)
+        shift = None if self.shift is None else self.shift[index]
+        return self.replace(store=self.store.columns(index), shift=shift)
 
-    def offset_of_unknowns(self) -> Array:
-        run = np.zeros(self.width)
-        if self.offsets is not None:
-            run[: len(self.offsets)] = self.offsets
-        return np.tile(run, self.outputs) if self.outputs else run
+    def toarray(self) -> Array:
+        values = self.store.toarray()
+        return values if self.shift is None else values - self.shift
 
-    def sample(self, weight: Array, size: int) -> tuple[Self, Array]:
-        """Some rows, and weights with which their sums estimate those of all the rows."""
-        if isinstance(self.matrix, Resident):
-            matrix, share = self.matrix.sample(weight, size)
-            return self.replace(matrix=matrix), share
-        index = draw_rows(weight, self.n_rows, size)
-        return self.rows(index), weight.sum() / size
-
-    def active(self, weight: Array) -> tuple[Self, Array]:
-        """The design and weights without rows of zero weight, where that saves time."""
-        if type(weight) is not np.ndarray:
-            return self, weight
-        (index,) = (weight > 0).nonzero()
-        if 2 * len(index) > len(weight):
-            return self, weight
-        index = index if len(index) else np.zeros(1, int)
-        return self.rows(index), weight[index]
-
-    def namespace(self) -> Namespace:
-        """Where the solver's own work runs: under the trace, or else on the host."""
-        leaves = jax.tree.leaves(self.matrix)
-        return namespace(*(a for a in leaves if isinstance(a, jax.core.Tracer)))
-
-
-@functools.cache
-def _eps(dtype: Any) -> float:
-    return float(np.finfo(dtype).eps)
-
-
-@kernel
-def _tdot(r: Array, design: Design) -> Array:
-    return design._with_intercept(design.matrix.tdot(r), r)
-
-
-@kernel
-def _plus(z: Array, intercept: Array) -> Array:
-    return z + intercept.astype(z.dtype)
-
-
-@kernel
-def _total(r: Array) -> Array:
-    return r.sum(axis=-1, keepdims=True)
+    def shifted(self, shift: Array) -> Self:
+        shift = shift if self.shift is None else self.shift + shift
+        return self.replace(shift=shift.astype(self.dtype))

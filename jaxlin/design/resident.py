@@ -8,9 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.backend import Array, bounded_jit, fetch, kernel, static
-from jaxlin.design.dense import Dense, column_means, is_mild
+from jaxlin.design.batches import DenseRows, Rows
+from jaxlin.design.dense import Dense, is_mild
+from jaxlin.design.matrix import EVERY, Matrix
+from jaxlin.design.products import column_means
 from jaxlin.design.sampling import draw_rows
 from jaxlin.design.shards import EVERYWHERE, Shards, fold_blocks
+from jaxlin.devices import to_host
 
 _BLOCK = 2**25  # entries: enough to fill a GPU, and small beside its memory
 _CENTRING = 2**22  # entries from which the shift is taken
@@ -21,6 +25,31 @@ class Resident(Dense):
 
     mild: bool = static(default=True)  # products may correct for the shift afterwards
 
+    @property
+    def device_array(self) -> Array:
+        return self.values
+
+    def astype(self, dtype: Any) -> Self:
+        return self.replace(shift=self.shift.astype(dtype))
+
+    def shifted(self, shift: Array) -> Self:
+        return self.replace(shift=(self.shift + shift).astype(self.dtype))
+
+    def shifted_exactly(self, centred: Matrix, step: Array) -> Matrix:
+        return centred.shifted(step).replace(mild=False)
+
+    def piece(self, rows: Any, columns: Any = EVERY, dtype: Any = float) -> Array:
+        values = to_host(self.values if rows is EVERY else self.values[rows])
+        return np.subtract(values, self.shift, dtype=dtype)[:, columns]
+
+    def batches(self) -> Rows:
+        accelerated = next(iter(self.values.devices())).platform != "cpu"
+        return DenseRows(self.values, self.shift.astype(self.dtype), accelerated)
+
+    def row_squares(self, step: Array, metric: Array) -> Array:
+        shift = (self.shift + step).astype(self.dtype)
+        return _row_squares(self.values, shift, metric.astype(self.dtype))
+
     def centred(self, weight: Array) -> tuple[Self, Array]:
         sample, share = self.sample(weight, max(_CENTRING // self.shape[1], 64))
         step, squares = fetch(_centre(sample.values, self.shift, share))
@@ -29,6 +58,7 @@ class Resident(Dense):
 
     def sample(self, weight: Array, size: int) -> tuple[Self, Array]:
         """About `size` rows, and their weights. Each device draws from its own."""
+        weight = weight if weight.ndim else _even(self.values, weight)
         if self.shape[0] <= size:
             return self, weight
         values, share = _sample(Shards.of(self.values), size, self.values, weight)
@@ -120,3 +150,14 @@ def _dot(values: Array, shift: Array, w: Array) -> Array:
 @kernel
 def _tdot(values: Array, shift: Array, r: Array) -> Array:
     return Dense(values).tdot(r) - r.sum(axis=-1, keepdims=True) * shift
+
+
+@kernel
+def _even(values: Array, weight: Array) -> Array:
+    """The weight for every row, beside the rows."""
+    return jnp.where(True, weight, values[:, 0].astype(weight.dtype))
+
+
+@kernel
+def _row_squares(values: Array, shift: Array, metric: Array) -> Array:
+    return DenseRows(values.astype(shift.dtype), shift).norms(metric)

@@ -1,92 +1,42 @@
 """Sparse storage. Centring would fill the matrix, so products correct for it."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, namespace
+from jaxlin.backend import Array, namespace
+from jaxlin.design.batches import Rows
+from jaxlin.design.finite import require_finite
+from jaxlin.design.matrix import Shifted
 from jaxlin.design.tiles import Tiled
 
 
-class Store(Protocol):
-    """The entries of a sparse X, with `Matrix`'s products before any centring."""
+class Sparse(Shifted):
+    """A sparse matrix that passes through `jit`. Build one with `Sparse.of(X)`.
 
-    @property
-    def shape(self) -> tuple[int, int]: ...
+    Its store is `CSR` on the host and `Tiled` under a trace, with uncentred products.
+    """
 
-    @property
-    def dtype(self) -> Any: ...
-
-    @property
-    def entries(self) -> int: ...
-
-    def dot(self, w: Array) -> Array: ...
-
-    def tdot(self, r: Array) -> Array: ...
-
-    def squares(self, weight: Array) -> Array: ...
-
-    def gram(self, weight: Array) -> Array: ...
-
-    def rows(self, index: Array) -> "Store": ...
-
-    def columns(self, index: Array) -> "Store": ...
-
-    def without_offsets(self, weight: Array) -> tuple["Store", Array]:
-        """Subtract a typical value from columns so full that they can have one.
-
-        Correcting for a timestamp's mean after a product would cancel its digits.
-        """
-
-
-class Sparse(Frozen):
-    """A sparse matrix that passes through `jit`. Build one with `Sparse.of(X)`."""
-
-    store: Store
-    shift: Array = None
+    sparse = True
 
     @classmethod
     def of(cls, X: Any) -> Self:
         """Convert a SciPy sparse matrix or array, or JAX's BCOO or BCSR."""
         return cls(Tiled.of(X))
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.store.shape
-
-    @property
-    def dtype(self) -> Any:
-        return self.store.dtype
-
-    @property
-    def entries(self) -> int:
-        return self.store.entries
-
     def astype(self, dtype: Any) -> Self:
-        return jax.tree.map(
-            lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, self
-        )
+        shift = None if self.shift is None else self.shift.astype(dtype)
+        return self.replace(store=self.store.astype(dtype), shift=shift)
 
     def centred(self, weight: Array) -> tuple[Self, Array]:
+        weight = namespace(weight).broadcast_to(weight, self.shape[0])
         store, removed = self.store.without_offsets(weight)
         mean = store.tdot(weight / weight.sum())
         if namespace(mean) is not np:
             mean = jax.lax.stop_gradient(mean)
         earlier = 0 if self.shift is None else self.shift
         return self.replace(store=store, shift=mean), removed + mean - earlier
-
-    def dot(self, w: Array) -> Array:
-        z = self.store.dot(w)
-        if self.shift is None:
-            return z
-        return z - (w @ self.shift)[..., None].astype(z.dtype)
-
-    def tdot(self, r: Array) -> Array:
-        sums = self.store.tdot(r)
-        if self.shift is None:
-            return sums
-        return sums - r.sum(axis=-1, keepdims=True) * self.shift
 
     def squares(self, weight: Array) -> Array:
         raw = self.store.squares(weight)
@@ -113,9 +63,25 @@ class Sparse(Frozen):
         edge = self.tdot(border * weight)
         return xp.block([[gram, edge.T], [edge, (border * weight) @ border.T]])
 
-    def rows(self, index: Array) -> Self:
-        return self.replace(store=self.store.rows(index))
+    def _shift(self) -> Array:
+        return np.zeros(self.shape[1], self.dtype) if self.shift is None else self.shift
 
-    def columns(self, index: Array) -> Self:
-        shift = None if self.shift is None else self.shift[index]
-        return self.replace(store=self.store.columns(index), shift=shift)
+    def row_gram(self, scale: Array) -> Array:
+        pull = self._shift() * scale**2
+        half = self.store.dot(pull) - self._shift() @ pull / 2
+        return self.store.row_gram(scale) - half - half[:, None]
+
+    def row_squares(self, step: Array, metric: Array) -> Array:
+        shift = self._shift() + step
+        raw = self.store.squared.dot(metric) - 2 * self.store.dot(shift * metric)
+        return np.maximum(raw + shift**2 @ metric, 0)
+
+    def batches(self) -> Rows:
+        return self.store.batches(self._shift())
+
+    def present_columns(self) -> Array:
+        return np.unique(self.store.values.indices)
+
+    def require_finite(self) -> None:
+        if self.entries:
+            require_finite(self.store.values.data, "X")

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxlin.backend import Array, Frozen, static
+from jaxlin.design.batches import SparseRows
 
 WIDEST_TILE = 16
 
@@ -54,7 +55,7 @@ class _Tiles(Frozen):
 
 
 class Tiled(Frozen):
-    """A `Store` that holds the matrix and its transpose, so both products gather."""
+    """The store of a traced `Sparse`: the matrix and its transpose, so both gather."""
 
     by_row: _Tiles
     by_column: _Tiles
@@ -99,6 +100,24 @@ class Tiled(Frozen):
     def gram(self, weight: Array) -> Array:
         basis = jnp.eye(self.shape[1], dtype=self.dtype)
         return jax.lax.map(lambda unit: self.tdot(weight * self.dot(unit)), basis)
+
+    def astype(self, dtype: Any) -> Self:
+        return jax.tree.map(
+            lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, self
+        )
+
+    def batches(self, shift: Array) -> SparseRows:
+        tiles, n = self.by_row, self.shape[0]
+        values, index, owner = tiles.values.T, tiles.index.T, tiles.owner
+        if not tiles.ordered:
+            order = jnp.argsort(owner)
+            values, index, owner = values[order], index[order], owner[order]
+        if not len(owner):  # a gather needs something to read
+            values, index = (jnp.pad(a, ((0, 1), (0, 0))) for a in (values, index))
+        pointer = jnp.searchsorted(owner, jnp.arange(n + 1, dtype=owner.dtype))
+        return SparseRows(
+            values, index, pointer, jnp.asarray(shift), len(owner) // n + 1
+        )
 
     def rows(self, index: Array) -> Self:
         raise NotImplementedError("A traced sparse matrix has no row subsets.")

@@ -8,10 +8,10 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from jaxlin.backend import Array, kernel, on_device
+from jaxlin.design import EVERY, Matrix, store
+from jaxlin.devices import to_host
 from jaxlin.estimators import inputs
 from jaxlin.estimators.times import Units
-from jaxlin.runtime.data import store
-from jaxlin.runtime.devices import to_host
 
 _PIECE = 2**20  # entries that are copied at a time
 _LEARNT = (
@@ -116,6 +116,8 @@ def _split(X: Any, j: int) -> tuple[Any, Array]:
     """X without column j, and that column."""
     n, p = X.shape
     others = np.delete(np.arange(p), j)
+    if isinstance(X, Matrix):
+        return X.columns(others), X.piece(EVERY, [j])[:, 0]
     if sparse.issparse(X):
         X = sparse.csr_array(X)
         return X[:, others], X[:, [j]].toarray()[:, 0]
@@ -124,7 +126,7 @@ def _split(X: Any, j: int) -> tuple[Any, Array]:
     column = np.array(X[:, j])
     if j in (0, p - 1):
         return X[:, 1:] if j == 0 else X[:, :-1], column
-    if not getattr(store(X, float), "streamed", False):
+    if not store(X, float).streamed:
         return np.delete(X, j, axis=1), column
     with tempfile.TemporaryFile() as file:  # memory may be too small for the copy
         features = np.memmap(file, X.dtype, "w+", shape=(n, p - 1))

@@ -11,24 +11,25 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array, namespace
 from jaxlin.core.solution import Solution
-from jaxlin.estimators import inputs
-from jaxlin.estimators.arguments import Reader
-from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
-from jaxlin.estimators.training import Targets, Training
-from jaxlin.estimators.warn import warn_unless_converged
-from jaxlin.runtime.data import Data, accelerated, refuse_non_finite, store
-from jaxlin.runtime.devices import (
+from jaxlin.design import accelerated, store
+from jaxlin.devices import (
     full_precision,
     hand_back,
     is_device_array,
     to_host,
     without_mesh,
 )
+from jaxlin.estimators import inputs
+from jaxlin.estimators.arguments import Reader
+from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
+from jaxlin.estimators.training import Targets, Training
+from jaxlin.estimators.warn import warn_unless_converged
+from jaxlin.problem.data import Data
+from jaxlin.problem.regulariser import Terms
+from jaxlin.problem.task import Fit, Task
+from jaxlin.progress import Tick, progress
 from jaxlin.runtime.fit import fitting
-from jaxlin.runtime.progress import Tick, progress
 from jaxlin.runtime.sharding import real_rows
-from jaxlin.runtime.task import Fit, Task
-from jaxlin.solvers.regulariser import Terms
 
 
 @estimator
@@ -246,7 +247,7 @@ class LinearModel(Reader):
             # A product shows NaN and infinity, unless BLAS skips a zero coefficient.
             probe = z if coef.all() else matrix.dot(np.ones(X.shape[1], dtype))
             if not namespace(z).isfinite(probe.sum()):
-                refuse_non_finite(matrix)
+                matrix.require_finite()
         z = z + intercept.astype(dtype)[..., None]
         if offset is not None:
             z = z + inputs.read_offset(offset, X.shape[0], intercept.size, dtype)

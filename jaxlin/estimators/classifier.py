@@ -9,11 +9,11 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array, namespace
+from jaxlin.devices import to_host
 from jaxlin.estimators import inputs
 from jaxlin.estimators.base import LinearModel
 from jaxlin.estimators.training import Targets, Training
-from jaxlin.runtime.devices import to_host
-from jaxlin.runtime.task import Fit
+from jaxlin.problem.task import Fit
 
 
 class Classifier(ClassifierMixin, LinearModel):

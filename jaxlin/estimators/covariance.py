@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.backend import Array
-from jaxlin.runtime.data import Data
-from jaxlin.runtime.factor import accurate_root, checked_cholesky, factorise, spectrum
+from jaxlin.linalg.cholesky import checked_cholesky
+from jaxlin.problem.data import Data
+from jaxlin.problem.factor import accurate_root, factorise, spectrum
 
 _FLAT = (
     "The loss is flat in some direction here, so a standard error is infinite. "

@@ -17,15 +17,18 @@ from sklearn.utils.metadata_routing import (
 )
 
 from jaxlin.backend import Array
+from jaxlin.design import Matrix
+from jaxlin.devices import to_host
 from jaxlin.estimators.base import LinearModel
 from jaxlin.estimators.inputs import unmasked
 from jaxlin.estimators.parameters import estimator
 from jaxlin.estimators.training import Training
 from jaxlin.estimators.warn import warn, warn_unless_converged
-from jaxlin.runtime.devices import to_host
-from jaxlin.runtime.fit import fitting, uses_moments
+from jaxlin.plan.table import by_gram
+from jaxlin.plan.traits import Traits
+from jaxlin.progress import Tick, progress
+from jaxlin.runtime.fit import fitting
 from jaxlin.runtime.folds import Folds, as_span
-from jaxlin.runtime.progress import Tick, progress
 
 
 class Trials(NamedTuple):
@@ -98,7 +101,9 @@ class CrossValidated(LinearModel):
         X, rows = training.X, np.arange(len(y))
         if data.real is not None:  # split the user's rows, and leave the padding out
             rows = rows[data.real]
-            X, y = rows[:, None], y[rows]
+            y = y[rows]
+        if data.real is not None or isinstance(X, Matrix):
+            X = rows[:, None]
         groups = {} if training.groups is None else {"groups": training.groups}
         splits = [
             (_indices(train, rows), _indices(test, rows))
@@ -114,7 +119,9 @@ class CrossValidated(LinearModel):
                 "No fold has weight in both its training and its test rows. Shuffle the "
                 "rows, or drop those without weight."
             )
-        return Folds(data, splits, uses_moments(data, model._tasks(data)[0]))
+        return Folds(
+            data, splits, by_gram(Traits.of_tasks(data, model._tasks(data)[:1]))
+        )
 
     def _try(
         self,
@@ -202,7 +209,8 @@ def _score(
         carried = {"_scoring_offset": None if offset is None else offset.T}
         carried["_scoring_rows"] = test
     else:
-        X = (X.tocsr() if sparse.issparse(X) else X)[as_span(test)]
+        X, span = X.tocsr() if sparse.issparse(X) else X, as_span(test)
+        X = X.rows(span) if isinstance(X, Matrix) else X[span]
         carried = {"_scoring_offset": None if offset is None else offset[..., test].T}
     y, weight = to_host(training.y)[test], training.row_weights()
     weighted = weighting(scorer, None if weight is None else weight[test])

@@ -12,8 +12,8 @@ from jaxlin.estimators import inputs
 from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.parameters import estimator, number, one_of
 from jaxlin.estimators.regressor import Regressor
-from jaxlin.runtime.data import Data
-from jaxlin.runtime.task import Task
+from jaxlin.problem.data import Data
+from jaxlin.problem.task import Task
 
 
 @estimator

@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
+from jaxlin.design import store
+from jaxlin.devices import full_precision
 from jaxlin.estimators import inputs
 from jaxlin.estimators.least_squares import ElasticNet, LinearRegression, Ridge
 from jaxlin.estimators.parameters import NONE, check_parameters, estimator, instance
 from jaxlin.estimators.regressor import Regressor
 from jaxlin.estimators.training import Training
-from jaxlin.runtime.data import Data, store
-from jaxlin.runtime.devices import full_precision
+from jaxlin.problem.data import Data
 from jaxlin.runtime.running_qr import RunningQR
 from jaxlin.runtime.sharding import real_rows
 

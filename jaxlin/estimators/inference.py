@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array
+from jaxlin.design import store
+from jaxlin.devices import full_precision, to_host
 from jaxlin.estimators import inputs
 from jaxlin.estimators.covariance import Basis, RowMatrices, invert, without_leverage
 from jaxlin.estimators.glm import DevianceModel, PoissonRegressor
@@ -15,10 +17,9 @@ from jaxlin.estimators.least_squares import ElasticNet, LinearRegression, Ridge
 from jaxlin.estimators.logistic import LogisticRegression
 from jaxlin.estimators.table import Summary, feature_labels
 from jaxlin.losses import Loss, Multinomial, Squared
-from jaxlin.runtime.data import Data, store
-from jaxlin.runtime.devices import full_precision, to_host
+from jaxlin.problem.data import Data
+from jaxlin.problem.hessian import fits_in_memory
 from jaxlin.runtime.fit import fitting
-from jaxlin.solvers.hessian import fits_in_memory
 
 _KINDS = LinearRegression, Ridge, ElasticNet, LogisticRegression, DevianceModel
 _KNOWN_DISPERSION = LogisticRegression, PoissonRegressor

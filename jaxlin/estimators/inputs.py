@@ -9,9 +9,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from jaxlin.backend import Array, is_traced, kernel, on_device
+from jaxlin.design import Matrix, require_finite
+from jaxlin.devices import adopt, is_device_array, native, to_host
 from jaxlin.estimators import times
-from jaxlin.runtime.data import require_finite
-from jaxlin.runtime.devices import adopt, is_device_array, native, to_host
 
 
 def refuse_tracers(model: Any, *values: Any) -> None:
@@ -86,6 +86,12 @@ def read_features(model: Any, X: Any, reset: bool) -> Any:
             model.n_features_in_ = X.shape[1]
         if X.shape[1] == getattr(model, "n_features_in_", X.shape[1]):
             return X
+    if isinstance(X, Matrix):
+        if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(X)):
+            raise TypeError(
+                "This X is made for solve. Pass the matrix it was made from."
+            )
+        return validate_data(model, X, reset=reset, skip_check_array=True)
     if on_device(X) and X.ndim == 2:
         return validate_data(model, X, reset=reset, skip_check_array=True)
     X = unmasked(X, "X")

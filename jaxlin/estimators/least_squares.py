@@ -16,8 +16,8 @@ from jaxlin.estimators.parameters import array_of, estimator, number
 from jaxlin.estimators.regressor import Regressor
 from jaxlin.estimators.training import Targets, Training
 from jaxlin.losses import Squared
-from jaxlin.runtime.data import Data
-from jaxlin.runtime.task import Fit, Task
+from jaxlin.problem.data import Data
+from jaxlin.problem.task import Fit, Task
 
 
 @estimator
@@ -57,8 +57,8 @@ class LinearRegression(Regressor):
             self.coef_ = np.atleast_2d(self.coef_)
         for name in ("rank_", "singular_"):
             self.__dict__.pop(name, None)
-        if isinstance(fits[0].extra, tuple):
-            self.rank_, singular = fits[0].extra
+        if fits[0].spectrum is not None:
+            self.rank_, singular = fits[0].spectrum
             self.singular_ = np.zeros(min(training.X.shape))
             self.singular_[: len(singular)] = singular[: len(self.singular_)]
 

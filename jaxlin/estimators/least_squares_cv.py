@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring, get_scorer
 
 from jaxlin.backend import Array
+from jaxlin.devices import to_host
 from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.folds import CrossValidated, weighting
 from jaxlin.estimators.least_squares import ElasticNet, Ridge
@@ -26,9 +27,8 @@ from jaxlin.estimators.parameters import (
 )
 from jaxlin.estimators.regressor import Regressor
 from jaxlin.estimators.training import Training
+from jaxlin.problem.data import Data
 from jaxlin.runtime import leave_one_out
-from jaxlin.runtime.data import Data
-from jaxlin.runtime.devices import to_host
 from jaxlin.runtime.fit import fit_all
 
 
@@ -266,7 +266,7 @@ def _largest_alphas(data: Data, lasso: ElasticNet, ratios: Array) -> Array:
             held = held._replace(lower=low, upper=high)
         fit = fit_all(data, [task._replace(terms=held)])[0]
         theta = design.unknowns(fit.coef, fit.intercept - data.level[0], data.shift)
-    if "gram" in data.known:
+    if data.sums.by_gram:
         pull = data.moments.cross[0] - theta @ data.moments.gram
     else:
         data.squares()

@@ -13,8 +13,8 @@ from jaxlin.estimators.parameters import NONE, SHARE, estimator, number, one_of
 from jaxlin.estimators.training import Training
 from jaxlin.estimators.warn import warn
 from jaxlin.losses import Logistic, Multinomial
-from jaxlin.runtime.data import Data
-from jaxlin.runtime.task import Fit, Task
+from jaxlin.problem.data import Data
+from jaxlin.problem.task import Fit, Task
 
 _RATIO_OF = {"l1": 1.0, "l2": 0.0}
 

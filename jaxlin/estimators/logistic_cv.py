@@ -10,6 +10,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array
+from jaxlin.devices import to_host
 from jaxlin.estimators.folds import CrossValidated, Trials, metric_parameters, weighting
 from jaxlin.estimators.logistic import LogisticModel, LogisticRegression
 from jaxlin.estimators.parameters import (
@@ -22,7 +23,6 @@ from jaxlin.estimators.parameters import (
     number,
 )
 from jaxlin.estimators.training import Training
-from jaxlin.runtime.devices import to_host
 
 
 @estimator

@@ -176,7 +176,8 @@ SHARED = {
     ),
     "tol": number().means("The bound on `optimality_`."),
     "verbose": (BOOL | integer(0)._replace(numeric=False)).means(
-        "Show a progress bar on sweeps, cross-validation, SGD and streamed fits."
+        "Show a progress bar on sweeps, cross-validation, SGD and streamed fits. "
+        "From 2, also print the plan and each verdict."
     ),
     "warm_start": BOOL.means("Start from the last fit."),
 }

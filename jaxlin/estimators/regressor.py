@@ -9,7 +9,7 @@ from jaxlin.backend import Array
 from jaxlin.estimators import inputs
 from jaxlin.estimators.base import LinearModel
 from jaxlin.estimators.training import Targets, Training
-from jaxlin.runtime.task import Fit
+from jaxlin.problem.task import Fit
 
 
 class Regressor(RegressorMixin, LinearModel):

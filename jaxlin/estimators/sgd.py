@@ -9,15 +9,15 @@ from sklearn.utils.metaestimators import available_if
 
 from jaxlin import losses
 from jaxlin.backend import Array, clip, namespace
+from jaxlin.devices import native
 from jaxlin.estimators import inputs
 from jaxlin.estimators.classifier import Classifier, log_sigmoids
 from jaxlin.estimators.parameters import estimator, one_of
 from jaxlin.estimators.regressor import Regressor
 from jaxlin.estimators.stochastic import StochasticModel
 from jaxlin.estimators.training import Targets, Training
-from jaxlin.runtime.data import Data
-from jaxlin.runtime.devices import native
-from jaxlin.runtime.task import Fit
+from jaxlin.problem.data import Data
+from jaxlin.problem.task import Fit
 
 #: Each loss, given `epsilon`.
 _OF_RESIDUAL: dict[str, Callable[[float], losses.Loss]] = {

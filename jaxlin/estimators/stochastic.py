@@ -9,6 +9,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxlin.backend import Array
+from jaxlin.design import staging
+from jaxlin.devices import adopt, is_device_array, to_host
 from jaxlin.estimators import inputs
 from jaxlin.estimators.inputs import draw_seed
 from jaxlin.estimators.parameters import estimator
@@ -16,14 +18,12 @@ from jaxlin.estimators.stochastic_settings import StochasticSettings
 from jaxlin.estimators.training import Training, once_in
 from jaxlin.estimators.warn import warn
 from jaxlin.losses import Loss
-from jaxlin.runtime import staging
-from jaxlin.runtime.data import Data
-from jaxlin.runtime.devices import adopt, is_device_array, to_host
+from jaxlin.problem.data import Data
+from jaxlin.problem.task import Fit, Task
+from jaxlin.progress import Tick, progress
 from jaxlin.runtime.fit import fitting
-from jaxlin.runtime.progress import Tick, progress
-from jaxlin.runtime.stochastic import Census, Course, Run, for_steps
-from jaxlin.runtime.task import Fit, Task
 from jaxlin.solvers.sgd import SGD
+from jaxlin.solvers.sgd.runs import Passes, Run, RunningMoments, for_steps
 
 
 @estimator
@@ -130,46 +130,46 @@ class StochasticModel(StochasticSettings):
                 self._held_out(data, seed),
                 self._census(k) if chunked else None,
             )
-            course = Course(data, self._solver(seed), held, chunked, before)
-            censuses.append(course.census._asdict())
+            passes = Passes(data, self._solver(seed), held, chunked, before)
+            censuses.append(passes.moments._asdict())
             runs = [
                 run
                 for model in models
                 for run in model._runs(part, model._solver(seed), chunked)[targets]
             ]
             each = len(runs) // len(models)
-            for place, fit in course.fit(runs, count_epoch):
-                if fit.extra.diverged:
+            for place, fit in passes.fit(runs, count_epoch):
+                if fit.ending.diverged:
                     raise models[place // each]._divergence()
                 fits[place // each][runs[place].task.target] = fit
                 count_fit()
         for model, by_target in zip(models, fits, strict=True):
             own = [by_target[k] for k in range(len(by_target))]
             model._store(training, own)
-            model._remember(course, censuses, own)
+            model._remember(passes, censuses, own)
 
-    def _census(self, part: int) -> Census | None:
+    def _census(self, part: int) -> RunningMoments | None:
         """What the earlier chunks came to, under one of the weightings of the rows."""
         state = vars(self).get("state_")
         if state is None:
             return None
         by_class = state.get("class_censuses")
-        return Census(**(by_class[part] if by_class else state["census"]))
+        return RunningMoments(**(by_class[part] if by_class else state["census"]))
 
-    def _remember(self, course: Course, censuses: list[Any], fits: list[Fit]) -> None:
+    def _remember(self, passes: Passes, censuses: list[Any], fits: list[Fit]) -> None:
         curve = np.zeros(self.n_iter_)
         for fit in fits:  # a class that stopped early keeps its last value
-            curve[: fit.n_iter] += fit.extra.curve
-            curve[fit.n_iter :] += fit.extra.curve[-1]
-        resumed = course.chunked and "state_" in vars(self)
+            curve[: fit.n_iter] += fit.ending.curve
+            curve[fit.n_iter :] += fit.ending.curve[-1]
+        resumed = passes.chunked and "state_" in vars(self)
         self.loss_curve_: Array = (
             np.append(self.loss_curve_, curve) if resumed else curve
         )
-        self.t_: float = (self.t_ if resumed else 1.0) + self.n_iter_ * course.n_rows
+        self.t_: float = (self.t_ if resumed else 1.0) + self.n_iter_ * passes.n_rows
         self.state_ = {
             "census": censuses[0],
             "precondition": bool(self.precondition),
-            "runs": [fit.extra.memory for fit in fits],
+            "runs": [fit.ending.memory for fit in fits],
         }
         if censuses[1:]:
             self.state_["class_censuses"] = censuses

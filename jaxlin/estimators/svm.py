@@ -9,8 +9,8 @@ from jaxlin.estimators.classifier import Classifier
 from jaxlin.estimators.parameters import estimator, number, one_of
 from jaxlin.estimators.regressor import Regressor
 from jaxlin.estimators.training import Training
-from jaxlin.runtime.data import Data
-from jaxlin.runtime.task import Fit, Task
+from jaxlin.problem.data import Data
+from jaxlin.problem.task import Fit, Task
 
 
 @estimator

@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from jaxlin.backend import Array, namespace
+from jaxlin.devices import full_precision, hand_back, to_host
 from jaxlin.estimators import inputs
 from jaxlin.estimators.base import LinearModel
 from jaxlin.estimators.parameters import check_parameters
-from jaxlin.runtime.devices import full_precision, hand_back, to_host
-from jaxlin.runtime.progress import progress
+from jaxlin.progress import progress
 
 
 class Sweep(Sequence[Any]):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin.backend import Array
-from jaxlin.runtime.data import Data
-from jaxlin.runtime.devices import to_host
+from jaxlin.devices import to_host
+from jaxlin.problem.data import Data
+from jaxlin.problem.task import Fit
+from jaxlin.progress import Tick
 from jaxlin.runtime.fit import fit_all
-from jaxlin.runtime.progress import Tick
-from jaxlin.runtime.task import Fit
 
 
 class Targets(NamedTuple):
@@ -60,7 +60,9 @@ class Training(NamedTuple):
         for part, targets in self.parts(data):
             tasks = [task for model in models for task in model._tasks(part)[targets]]
             each = len(tasks) // len(models)
-            for i, fit in enumerate(fit_all(part, tasks, tick, each)):
+            report = print if models[0].verbose >= 2 else None
+            found = fit_all(part, tasks, once_in(each, tick), report=report)
+            for i, fit in enumerate(found):
                 fits[i // each].append(fit)
         return fits
 

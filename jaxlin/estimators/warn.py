@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxlin.estimators.table import feature_labels
-from jaxlin.runtime.task import Fit
+from jaxlin.problem.task import Fit
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

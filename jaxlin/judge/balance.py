@@ -10,14 +10,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.backend import Array, branch, fetch, inner, loop, namespace, pick, put
+from jaxlin.backend import (
+    Array,
+    LinearMap,
+    branch,
+    fetch,
+    inner,
+    loop,
+    namespace,
+    pick,
+    put,
+    ratio,
+)
 from jaxlin.design import Design
 from jaxlin.judge.duals import Dual
 from jaxlin.judge.gap import GRANTED, GRANTED_BY_MEAN, Yardstick, penalty_gap
-from jaxlin.solvers.accurate import Stages, on_columns
-from jaxlin.solvers.curvature import Curvature, Softmax
-from jaxlin.solvers.linalg import LinearMap, cho_solve, cholesky, ratio
-from jaxlin.solvers.regulariser import Regulariser
+from jaxlin.linalg.cholesky import cho_solve, cholesky
+from jaxlin.problem.accurate import Stages, on_columns
+from jaxlin.problem.curvature import Curvature, Softmax
+from jaxlin.problem.regulariser import Regulariser
 
 _ROUNDS = 6
 

@@ -9,11 +9,10 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, branch, clip, fetch, namespace, pick
+from jaxlin.backend import Array, Frozen, branch, clip, fetch, namespace, pick, ratio
 from jaxlin.losses import Loss, Squared
-from jaxlin.solvers.curvature import Curvature, curvature_type, total
-from jaxlin.solvers.linalg import ratio
-from jaxlin.solvers.problem import Local, Problem
+from jaxlin.problem.curvature import Curvature, curvature_type, total
+from jaxlin.problem.problem import Local, Problem
 
 _FIRM = (
     1e-8  # the share of the objective that moving a kink's slope to its limit "costs"

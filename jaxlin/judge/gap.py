@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jaxlin.backend import Array, clip, namespace, pick
-from jaxlin.solvers.regulariser import Regulariser
+from jaxlin.problem.regulariser import Regulariser
 
 #: The curvature that each unknown is granted, as a share of its column's. It makes a
 #: gain count in full along directions with a singular value above 1e-10, and a

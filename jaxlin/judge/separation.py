@@ -13,9 +13,9 @@ import numpy as np
 
 from jaxlin.backend import Array, branch, fetch, loop, namespace, put
 from jaxlin.design import Design
-from jaxlin.solvers.accurate import accurate_inverse, on_columns
-from jaxlin.solvers.curvature import Curvature, curvature_type
-from jaxlin.solvers.problem import Problem
+from jaxlin.problem.accurate import accurate_inverse, on_columns
+from jaxlin.problem.curvature import Curvature, curvature_type
+from jaxlin.problem.problem import Problem
 
 _SPENT = 1e-7  # a row's weighted slope, as a share of a typical loss
 _STILL = 1e-5  # a change of a prediction that is put down to rounding
@@ -145,9 +145,11 @@ def escape(
 
     def is_absent() -> Array:
         """Intercepts alone escape only if some class, or every count, is missing."""
-        return unheld.any() & (
-            fetch(abs(slope[..., ::7]).sum(axis=-1).min()) <= 10 * _SPENT * typical
-        )
+        some = (
+            slope[..., ::7] if namespace(slope) is np else slope
+        )  # no gather of shards
+        least = fetch(abs(some).sum(axis=-1).min())
+        return unheld.any() & (least <= 10 * _SPENT * typical)
 
     possible = branch(xp, (unheld & columns).any(), lambda: unheld.any(), is_absent)
     return branch(xp, possible, search, lambda: 0 * theta)

@@ -5,19 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.backend import Array, branch, fetch, namespace, pick
-from jaxlin.design import Design, Sparse
+from jaxlin.backend import Array, branch, fetch, namespace, pick, resolution
+from jaxlin.design import Design
 from jaxlin.judge.balance import Bound, Claim, by_newton, by_penalty
 from jaxlin.judge.duals import Concomitant, Dual, Piecewise, Smooth
 from jaxlin.judge.gap import Yardstick, leniency
 from jaxlin.judge.separation import escape, spent_rows, uphill_side
 from jaxlin.judge.typical import null_loss, some_rows, typical
 from jaxlin.losses import Huber, OfResidual, PiecewiseLinear, Quantile
-from jaxlin.solvers import tails
-from jaxlin.solvers.base import resolution
-from jaxlin.solvers.curvature import Curvature, total
-from jaxlin.solvers.lagrangian import stack_kinks
-from jaxlin.solvers.problem import Problem
+from jaxlin.problem.curvature import Curvature, total
+from jaxlin.problem.problem import Problem, stack_kinks
 
 EPS = float(np.finfo(float).eps)
 UNAVOIDABLE = 100 * EPS  # the relative error of a prediction whose terms do not cancel
@@ -67,11 +64,7 @@ def _samples(problem: Problem, dual: Dual) -> Iterator[Array]:
     """Ever larger sets of rows, if their Hessian is far cheaper than that of them all."""
     design, n = problem.design, problem.design.n_rows
     size = max(_ROWS_PER_UNKNOWN * design.width, n // 64, 500)
-    if (
-        type(problem.y) is not np.ndarray
-        or isinstance(design.matrix, Sparse)
-        or 4 * size > n
-    ):
+    if type(problem.y) is not np.ndarray or design.matrix.sparse or 4 * size > n:
         return
     bending = (
         np.flatnonzero(dual.curvature.weight > 0) if problem.loss.has_flats else None
@@ -224,7 +217,7 @@ def judge(
     else:
         now = _by_derivatives(problem, theta, null, floor)
     away = 0 * theta
-    if tails.has_tails(loss):
+    if loss.has_tails:
         size = null + (null == 0)
         away = escape(problem, theta, now.dual.slope, size, _samples(problem, now.dual))
         now = branch(

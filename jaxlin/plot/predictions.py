@@ -8,10 +8,10 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
 from jaxlin.backend import Array
+from jaxlin.devices import to_host
 from jaxlin.estimators import inputs
 from jaxlin.plot import common
 from jaxlin.plot.common import Axes
-from jaxlin.runtime.devices import to_host
 
 _MOST_POINTS = 2000  # more would hide each other
 _STEPS = 300  # predictions along each axis

@@ -1,5 +1,1 @@
-"""What needs concrete data: storage, threads, sharing work between fits, escalation.
-
-It runs the solvers' own steps one at a time. Products with the data happen where the
-data lives, and feature-sized work happens on the host.
-"""
+"""Work that fits share: sweeps, folds, leave-one-out, chunks and shards."""

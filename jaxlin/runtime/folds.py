@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxlin.backend import Array, fetch, kernel
-from jaxlin.runtime.data import Data, Moments
-from jaxlin.runtime.devices import like_rows, to_host
-from jaxlin.runtime.task import Fit
+from jaxlin.devices import like_rows, to_host
+from jaxlin.problem.data import Data, Moments
+from jaxlin.problem.task import Fit
 
 Split = tuple[Array, Array]
 
@@ -32,11 +32,11 @@ class Folds:
 
     def __init__(self, data: Data, splits: list[Split], by_moments: bool) -> None:
         self.data, self.splits = data, splits
-        self.weight = to_host(data.weight)
+        self.weight, data.shared = to_host(data.weight), True
         self.parts: list[Moments] = []
         n, small = data.matrix.shape[0], len(splits) * data.design.size**2 < 2**24
         if by_moments and small and not data.on_device and _tile(splits, n):
-            self.parts = [data.sums(as_span(test)) for _, test in splits]
+            self.parts = [data.moments_of(as_span(test)) for _, test in splits]
             # Sums of the other parts, unlike differences, keep exact zeros exact.
             self.before: list[Any] = [None]
             self.after: list[Any] = [None]
@@ -44,6 +44,7 @@ class Folds:
                 self.before.append(_add(self.before[-1], first))
                 self.after.insert(0, _add(self.after[0], last))
             data.take_moments(self.before[-1])
+            data.sums.by_gram = True
 
     def _total(self, rows: Array) -> float:
         return float(len(rows) if self.weight is None else self.weight[rows].sum())
@@ -60,6 +61,7 @@ class Folds:
                 scale = data.total / fold.total
                 *sums, level = _add(self.before[i], self.after[i + 1])
                 fold.take_moments(Moments._make([*(scale * a for a in sums), level]))
+                fold.sums.by_gram = True
             if with_norms:  # they ignore weights, so the other rows must really be gone
                 vars(fold)["norms"] = self._subset(fold, train).norms
             yield fold

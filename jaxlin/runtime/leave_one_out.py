@@ -7,14 +7,15 @@ import numpy as np
 from scipy import linalg
 
 from jaxlin.backend import Array, kernel
+from jaxlin.design import EVERY
+from jaxlin.devices import to_host
+from jaxlin.problem.data import Data
+from jaxlin.problem.factor import factorise
+from jaxlin.problem.hessian import require_memory
+from jaxlin.problem.regulariser import Terms, spread_out
+from jaxlin.reductions.row_space import row_space
 from jaxlin.runtime import leverage
-from jaxlin.runtime.data import Data, dense_rows
-from jaxlin.runtime.devices import to_host
-from jaxlin.runtime.factor import factorise
-from jaxlin.runtime.threads import for_each
-from jaxlin.runtime.wide import row_space
-from jaxlin.solvers.hessian import require_memory
-from jaxlin.solvers.regulariser import Terms, spread_out
+from jaxlin.threads import for_each
 
 _DECADES = 8  # of alpha that one factorisation serves
 _DOUBT = 0.35  # the power of eps within which a leverage counts as close to one
@@ -22,12 +23,12 @@ _DOUBT = 0.35  # the power of eps within which a leverage counts as close to one
 
 def residuals(data: Data, factor: Array, alphas: Array) -> Array:
     """Shaped (alphas, targets, rows), for the penalties ½·alpha·Σ factor·w²."""
-    n, p = data.matrix.shape
-    if p > max(n, 200) and np.all(factor > 0) and not data.on_device:
+    (n, p), data.shared = data.matrix.shape, True
+    if p > max(n, 200) and factor.any() and not data.on_device:
         require_memory(n, "Leave-one-out cross-validation")
         space = row_space(data, factor)
         if space is not None:
-            data, factor = space.reduce(data), np.float64(1)
+            data, factor = space.reduce(data), space.factor
     if n <= 1.5 * data.design.size and not data.on_device:
         require_memory(
             int((n * data.design.size) ** 0.5), "Leave-one-out cross-validation"
@@ -96,7 +97,7 @@ def _few_rows(data: Data, factor: Array, alphas: Array) -> tuple[Array, Array]:
     data.squares()
     counted = data.shares > 0
     root = np.sqrt(data.shares[counted])[:, None]
-    rows = dense_rows(data.matrix, slice(None)) - data.shift
+    rows = data.matrix.piece(EVERY) - data.shift
     factor = np.broadcast_to(factor, rows.shape[1])
     free = np.column_stack(
         [rows[:, factor == 0], np.ones((len(rows), int(data.intercept)))]

@@ -3,12 +3,12 @@
 import numpy as np
 
 from jaxlin.backend import Array
+from jaxlin.devices import to_host
 from jaxlin.losses import Squared
-from jaxlin.runtime.data import Data
-from jaxlin.runtime.devices import to_host
+from jaxlin.problem.data import Data
+from jaxlin.problem.regulariser import Terms
+from jaxlin.problem.task import Task
 from jaxlin.runtime.fit import fit_all
-from jaxlin.runtime.task import Task
-from jaxlin.solvers.regulariser import Terms
 
 _BATCH = 2**23  # entries in the targets that are fitted together
 _REFITS = 16  # in a batch, since each costs a whole fit
@@ -51,8 +51,10 @@ def _by_line_search(data: Data, l2: Array, rows: Array) -> Array:
     )
     effects[own] = 0
     held, felt = (l2 * moves**2).sum(axis=1), effects**2 @ shares
-    # Beside a faint penalty, the other rows would add little but rounding errors.
-    effects *= (felt > _FAINT * held + data.design.eps**_ZERO * shares[rows])[:, None]
+    squares = data.squares()[: moves.shape[1]]
+    if (l2 * (squares > 0) <= 100 * _FAINT * squares).all():
+        # Beside so faint a penalty, the other rows would add little but rounding errors.
+        effects[felt <= _FAINT * held + data.design.eps**_ZERO * shares[rows]] = 0
     slope = (l2 * coef) @ moves.T - (shares * (y - fitted)) @ effects.T
     curvature = held + effects**2 @ shares
     result, slack = slope / curvature, curvature / shares[rows]

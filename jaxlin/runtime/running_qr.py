@@ -11,12 +11,11 @@ from scipy import fft
 from scipy.linalg import lapack
 
 from jaxlin.backend import Array, bounded_jit, namespace
-from jaxlin.design import Dense
+from jaxlin.design import for_trace, store
 from jaxlin.design.shards import EVERYWHERE, Shards, fold_blocks
-from jaxlin.runtime.blocks import host_matrix
-from jaxlin.runtime.data import Data, dense_rows, refuse_non_finite
-from jaxlin.runtime.threads import single_blas
-from jaxlin.solvers.hessian import require_memory
+from jaxlin.problem.data import Data
+from jaxlin.problem.hessian import require_memory
+from jaxlin.threads import single_blas
 
 _ON_DEVICE = 2**26  # entries in a block that a device factors
 
@@ -39,7 +38,7 @@ class RunningQR(NamedTuple):
         shift = np.zeros(width)
         if data.intercept:
             shift[1:] = np.append(
-                data.shift, Dense(data.response.T).centred(data.shares)[1]
+                data.shift, for_trace(data.response.T).centred(data.shares)[1]
             )
         return cls(np.zeros((width, width)), shift, np.zeros((2, width)), 0)
 
@@ -57,7 +56,7 @@ class RunningQR(NamedTuple):
                 )[0]
                 updates += 1
         if not np.isfinite(plain).all():
-            refuse_non_finite(data.matrix)
+            data.matrix.require_finite()
             raise ValueError("The chunk has values too large to square. Rescale them.")
         return RunningQR(np.triu(factor), self.shift, plain, updates)
 
@@ -73,11 +72,10 @@ class RunningQR(NamedTuple):
         rows = fft.dct(rows, axis=0, norm="ortho") * np.sqrt(len(rows) / total)
         X, y = rows[:, :n_features], rows[:, n_features:]
         weight = np.full(len(rows), total / len(rows))
-        data = Data(host_matrix(X, float), y.T, weight, intercept=False)
+        offsets = self.means()[:n_features] * intercept
+        data = Data(store(X, float), y.T, weight, intercept=False, offsets=offsets)
         # Each update leaves rounding errors, which must not count towards the rank.
-        spread = np.sqrt((X**2).mean(axis=0))
-        data.known["blur"] = 8 * self.updates**0.5 * spread
-        data.known["offsets"] = self.means()[:n_features] * intercept
+        data.blur = 8 * self.updates**0.5 * np.sqrt((X**2).mean(axis=0))
         if intercept:
             (count, *_), mean = self.plain[0], self.factor[0] / self.factor[0, 0]
             squares = self.plain[1] - 2 * mean * self.plain[0] + count * mean**2
@@ -87,16 +85,18 @@ class RunningQR(NamedTuple):
 
 def _pieces(data: Data, shift: Array) -> Iterator[tuple[Array, Array]]:
     """Host rows with the same R factor as the weighted table, and its plain sums."""
-    matrix: Any = data.matrix
+    matrix = data.matrix
     columns = data.response, data.weight, data.real
     if data.on_device:
-        shards = Shards.of(matrix.values)
-        factors, sums = jax.device_get(_factors(shards, matrix.values, columns, shift))
+        shards = Shards.of(matrix.device_array)
+        factors, sums = jax.device_get(
+            _factors(shards, matrix.device_array, columns, shift)
+        )
         yield np.array(factors.reshape(-1, len(shift)), order="F"), sums
         return
     for span in data.pieces(8 * len(shift)):
         response, weight, real = (a if a is None else a[..., span] for a in columns)
-        yield _table(dense_rows(matrix, span), response, weight, real, shift)
+        yield _table(matrix.piece(span), response, weight, real, shift)
 
 
 def _table(

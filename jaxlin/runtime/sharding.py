@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from scipy import sparse
 
 from jaxlin.backend import Array, fetch, kernel, on_device
-from jaxlin.runtime.devices import full_precision, native, to_host
+from jaxlin.devices import full_precision, native, to_host
 
 # Padding is a copy of a real row, so it is in every loss's domain. Its weight is zero to
 # all arithmetic, and the sign tells it from a row that the user gave no weight.

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jaxlin.backend import Array, Frozen, loop, namespace
-from jaxlin.solvers.problem import Problem
+from jaxlin.backend import Array, Frozen, loop, namespace, resolution
+from jaxlin.problem.problem import Problem
 
 
 class State(NamedTuple):
@@ -52,11 +52,6 @@ class Solver(Frozen):
                 f"solvers.{type(self).__name__} needs {what}. "
                 "Leave solver=None to have one chosen."
             )
-
-
-def resolution(eps: float) -> float:
-    """The optimality at which the objective is within rounding of its minimum."""
-    return 3 * eps**0.5
 
 
 def first_state(theta: Array, work: Any = None) -> State:

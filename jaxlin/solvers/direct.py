@@ -10,28 +10,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlin.backend import Array, fetch, inner, kernel, namespace, pick
-from jaxlin.batching import batched_on_cpu
-from jaxlin.design import Dense, Design
-from jaxlin.solvers import traced_cholesky
-from jaxlin.solvers.base import Result, Solver, State, Step, first_state, iterate
-from jaxlin.solvers.curvature import Curvature, total
-from jaxlin.solvers.hessian import (
-    Explicit,
-    Operator,
-    is_wide_and_dense,
-    require_memory,
+from jaxlin.backend import (
+    Array,
+    LinearMap,
+    fetch,
+    inner,
+    kernel,
+    namespace,
+    pick,
+    ratio,
 )
-from jaxlin.solvers.linalg import LinearMap, cho_solve, ratio
-from jaxlin.solvers.problem import Problem, advance
-from jaxlin.solvers.pseudoinverse import pseudoinverse
-from jaxlin.solvers.traced_qr import qr, shard_count
+from jaxlin.batching import batched_on_cpu
+from jaxlin.design import Design
+from jaxlin.linalg import traced_cholesky
+from jaxlin.linalg.cholesky import cho_solve
+from jaxlin.linalg.pseudoinverse import pseudoinverse
+from jaxlin.linalg.traced_qr import qr, shard_count
+from jaxlin.problem.curvature import Curvature, total
+from jaxlin.problem.hessian import Explicit, Operator, is_wide_and_dense, require_memory
+from jaxlin.problem.problem import Problem, advance
+from jaxlin.solvers.base import Result, Solver, State, Step, first_state, iterate
 
 
 def has_kernel_form(design: Design, most_rows: int = 8000) -> bool:
     """Whether to invert through a rows × rows matrix, which needs the rows together."""
     wide = is_wide_and_dense(design, most_rows)
-    return wide and shard_count(design.matrix.values) == 1  # type: ignore[attr-defined]
+    return wide and shard_count(design.matrix.toarray()) == 1
 
 
 def factor_once(matrix: Array, ridge: Array) -> tuple[Array, Array, Array]:
@@ -151,7 +155,7 @@ class SVD(ConjugateGradient):
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        self.require(isinstance(problem.design.matrix, Dense), "a dense X")
+        self.require(not problem.design.matrix.sparse, "a dense X")
         require_memory(problem.design.size, "SVD")
 
     def preconditioner(self, problem: Problem) -> LinearMap:

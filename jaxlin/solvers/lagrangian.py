@@ -9,23 +9,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.backend import Array, branch, clip, fetch, kernel, namespace, pick, static
-from jaxlin.losses import Derivatives, Loss, PiecewiseLinear
-from jaxlin.solvers.base import (
-    Result,
-    Solver,
-    State,
-    Step,
-    first_state,
-    iterate,
+from jaxlin.backend import (
+    Array,
+    branch,
+    clip,
+    fetch,
+    kernel,
+    namespace,
+    pick,
+    ratio,
     resolution,
+    static,
 )
-from jaxlin.solvers.curvature import total_size
-from jaxlin.solvers.hessian import Form
-from jaxlin.solvers.linalg import ratio, solve_on
+from jaxlin.linalg.cholesky import solve_on
+from jaxlin.losses import Derivatives, Loss, PiecewiseLinear
+from jaxlin.problem.curvature import total_size
+from jaxlin.problem.hessian import Form
+from jaxlin.problem.problem import Problem, stack_kinks
+from jaxlin.problem.regulariser import UserRegulariser
+from jaxlin.solvers.base import Result, Solver, State, Step, first_state, iterate
 from jaxlin.solvers.newton import NewtonSteps
-from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.regulariser import UserRegulariser
 
 _NEWTON_STEPS = 50
 
@@ -53,15 +56,6 @@ class Multipliers(NamedTuple):
     slope: Array  # (terms, rows): a subgradient of each term of each row's loss
     on_kink: Array
     width: Array
-
-
-@kernel
-def stack_kinks(y: Array, loss: PiecewiseLinear) -> tuple[Array, ...]:
-    xp = namespace(y)
-    return tuple(
-        xp.stack([xp.broadcast_to(xp.asarray(a, y.dtype), y.shape[-1:]) for a in part])
-        for part in zip(*loss.kinks(y), strict=True)
-    )
 
 
 @kernel

@@ -3,13 +3,21 @@
 import functools
 from typing import Any, NamedTuple
 
-from jaxlin.backend import Array, bounded_jit, fetch, inner, namespace, static
+from jaxlin.backend import (
+    Array,
+    bounded_jit,
+    fetch,
+    inner,
+    namespace,
+    ratio,
+    resolution,
+    static,
+)
 from jaxlin.losses import PiecewiseLinear
+from jaxlin.problem.problem import Problem
 from jaxlin.solvers import scaling
-from jaxlin.solvers.base import Solver, State, Step, first_state, resolution
-from jaxlin.solvers.linalg import ratio
+from jaxlin.solvers.base import Solver, State, Step, first_state
 from jaxlin.solvers.linesearch import Trial, search
-from jaxlin.solvers.problem import Problem
 
 
 class _History(NamedTuple):

@@ -8,14 +8,13 @@ import functools
 
 import numpy as np
 
-from jaxlin.backend import Array
-from jaxlin.solvers.block_pivots import LARGEST, BlockPivots
-from jaxlin.solvers.hessian import Explicit
-from jaxlin.solvers.linalg import LinearMap
-from jaxlin.solvers.quadratic import Quadratic
-from jaxlin.solvers.regulariser import Regulariser
-from jaxlin.solvers.spectral import approach
-from jaxlin.solvers.tableau import SINGULAR, Share, Tableau, in_turn
+from jaxlin.backend import Array, LinearMap
+from jaxlin.linalg.tableau import SINGULAR, Share, Tableau, in_turn
+from jaxlin.problem.hessian import Explicit
+from jaxlin.problem.quadratic import Quadratic
+from jaxlin.problem.regulariser import Regulariser
+from jaxlin.solvers.block_pivoting import LARGEST, BlockPivots
+from jaxlin.solvers.proximal.spectral import approach
 
 EXACT = 1e-12  # an optimality that leaves poor conditioning no room to hide a gain
 _MANY = 60  # pivots that take as long as gradient steps and a new tableau

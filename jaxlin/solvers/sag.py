@@ -19,14 +19,14 @@ from jaxlin.backend import (
     pick,
     static,
 )
-from jaxlin.design.batches import Rows, traced_rows
+from jaxlin.design.batches import Rows
 from jaxlin.design.shards import EVERYWHERE, Shards
 from jaxlin.losses import Loss, PiecewiseLinear
+from jaxlin.problem.problem import Problem
+from jaxlin.problem.regulariser import Regulariser
 from jaxlin.solvers import scaling
 from jaxlin.solvers.base import Solver, State, Step, first_state
-from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.regulariser import Regulariser
-from jaxlin.solvers.table import Table, capacity_for
+from jaxlin.solvers.minibatches import Table, capacity_for
 
 _ENTRIES_PER_CALL = 2**24
 _LEAST_STEPS = 64  # in an epoch, so that tiny data does not run out of them
@@ -114,7 +114,7 @@ class SAGA(Solver):
         self.require(not isinstance(problem.loss, PiecewiseLinear), "a smooth loss")
 
     def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
-        rows = traced_rows(problem.design.matrix)
+        rows = problem.design.matrix.batches()
         layout = Layout(rows, rows.norms, jnp.asarray, problem.design.n_rows)
         return self.start_on(layout, problem, theta)
 

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from jaxlin.backend import Array, fetch, inner, kernel, loop, namespace
-from jaxlin.design import Design, Sparse
-from jaxlin.solvers.linalg import ratio
-from jaxlin.solvers.problem import Local, Problem
-from jaxlin.solvers.quadratic import violation_size
-from jaxlin.solvers.regulariser import Regulariser, UserRegulariser
+from jaxlin.backend import Array, fetch, inner, kernel, loop, namespace, ratio
+from jaxlin.design import Design
+from jaxlin.problem.problem import Local, Problem
+from jaxlin.problem.quadratic import violation_size
+from jaxlin.problem.regulariser import Regulariser, UserRegulariser
 
 _POWER_STEPS = 6
 _NARROW = 128  # unknowns
@@ -27,7 +26,7 @@ def top_eigenvalue(design: Design, weight: Array, metric: Array) -> Array:
     """Roughly the largest eigenvalue of the scaled Gram matrix, for a single output."""
     xp, design = namespace(metric), design.replace(outputs=None)
     root, gram = xp.sqrt(metric), None
-    if xp is np and len(metric) <= _NARROW and not isinstance(design.matrix, Sparse):
+    if xp is np and len(metric) <= _NARROW and not design.matrix.sparse:
         gram = design.gram(weight)  # one pass instead of twelve
 
     def multiply(state: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -6,28 +6,20 @@ import jax
 import numpy as np
 
 from jaxlin.backend import Array, fetch, namespace, on_device, put, static
-from jaxlin.design import Design, Sparse
+from jaxlin.design import Design
 from jaxlin.losses import PiecewiseLinear
+from jaxlin.problem.hessian import Form, cheaper_form
+from jaxlin.problem.problem import Problem
+from jaxlin.problem.quadratic import squared_error, violation_size
+from jaxlin.problem.regulariser import UserRegulariser
+from jaxlin.problem.sums import Sums
 from jaxlin.solvers.base import Solver, State, Step
-from jaxlin.solvers.hessian import Form, cheaper_form
 from jaxlin.solvers.newton import Newton
-from jaxlin.solvers.problem import Problem
 from jaxlin.solvers.proximal import ProximalGradient, patience
-from jaxlin.solvers.quadratic import squared_error, violation_size
-from jaxlin.solvers.reanchor import run_reanchored
-from jaxlin.solvers.regulariser import UserRegulariser
+from jaxlin.solvers.proximal.refinement import run_refined
 
 _ROUGH = 3e-3  # an optimality above which many columns are still missing
 _REFINED_STEPS = 25  # in a round; at rounding level they can creep on for ever
-
-
-def applies(problem: Problem) -> bool:
-    design, penalty = problem.design, problem.penalty
-    traced_sparse = isinstance(design.matrix, Sparse) and design.namespace() is not np
-    unsuited = isinstance(problem.loss, PiecewiseLinear) or isinstance(
-        penalty, UserRegulariser
-    )
-    return penalty.l1 is not None and not (traced_sparse or unsuited)
 
 
 class _Survey(NamedTuple):
@@ -49,7 +41,14 @@ class WorkingSet(Solver):
     refined: bool = static(default=False)
 
     def check(self, problem: Problem) -> None:
-        self.require(applies(problem), "a smooth loss, an L1 term and a dense X")
+        matrix, penalty = problem.design.matrix, problem.penalty
+        self.require(
+            not isinstance(problem.loss, PiecewiseLinear)
+            and not isinstance(penalty, UserRegulariser)
+            and penalty.l1 is not None
+            and not (matrix.sparse and matrix.traced),
+            "a smooth loss, an L1 term and a dense X",
+        )
 
     def _choose(self, survey: _Survey, problem: Problem) -> Array:
         priority, used, _ = survey
@@ -62,11 +61,7 @@ class WorkingSet(Solver):
             return jax.lax.top_k(xp.where(stay, np.inf, priority), size)[1]
         count, wanted = int(used.sum()), int((priority[~used] > 0).sum())
         # Up to this many columns, their Gram matrix costs less than a pass over X.
-        cheap = (
-            100
-            if isinstance(matrix, Sparse)
-            else min((10 * len(used)) ** 0.5, matrix.shape[0])
-        )
+        cheap = 100 if matrix.sparse else min((10 * len(used)) ** 0.5, matrix.shape[0])
         # A few near misses are cheap now, and often save a round.
         size = count + int(min(2 * wanted + 20 + count // 8, max(cheap, count, 30)))
         # A lasso uses no more columns than there are rows.
@@ -130,14 +125,14 @@ class WorkingSet(Solver):
             ).ravel()
             narrow = design.columns(columns)
             part = problem.replace(
-                design=narrow, known=None, penalty=penalty.at((..., index))
+                design=narrow, sums=None, penalty=penalty.at((..., index))
             )
             if xp is not np:  # columns in use may have been left out
                 return part.replace(
                     offset=problem.predict(theta.at[index].set(0))
                 ), index
             if squared and _affords_gram(narrow):
-                part = part.replace(known={"gram": narrow.gram(part.weight)})
+                part = part.replace(sums=Sums(narrow.gram(part.weight), by_gram=True))
             return part, index
 
         def step(state: State) -> State:
@@ -156,7 +151,7 @@ class WorkingSet(Solver):
                 )
             else:
                 solver = Newton(1e3 * self.tol if rough else self.tol)
-            inner = run_reanchored(solver, part, state.theta[..., index])
+            inner = run_refined(solver, part, state.theta[..., index])
             theta = put(state.theta, index, inner.theta)
             missed, found = survey(part, inner.theta, theta, index)
             optimality = xp.maximum(missed, inner.optimality)
@@ -170,5 +165,5 @@ class WorkingSet(Solver):
 
 
 def _affords_gram(design: Design) -> bool:
-    dense = not isinstance(design.matrix, Sparse)
+    dense = not design.matrix.sparse
     return (dense and design.size <= 4000) or cheaper_form(design) == "matrix"

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import jaxlin as jl
-from jaxlin.runtime import devices
+from jaxlin import devices
 
 from .common import ALL, STOCHASTIC, assert_same_fit, each, make_data, make_weights
 

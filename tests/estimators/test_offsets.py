@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import jaxlin as jl
 from jaxlin import plot
-from jaxlin.runtime import blocks
+from jaxlin.design import blocks
 
 from .common import ALL, STOCHASTIC, assert_optimal, assert_same_fit, each, make_data
 

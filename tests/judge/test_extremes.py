@@ -155,6 +155,27 @@ def test_an_offset_that_lacks_its_logarithm(alpha, widest, storage):
     assert_allclose(unknowns(model), best, 1e-3, 1e-2)
 
 
+@pytest.mark.parametrize("power", [1.5, 2])
+def test_amounts_under_a_wide_offset(power):
+    rng = np.random.default_rng(65)
+    X, days = rng.normal(size=(200, 2)), rng.uniform(1, 365, 200).round()
+    y = rng.gamma(2, size=200)
+    model = jl.GammaRegressor() if power == 2 else jl.TweedieRegressor(power=power)
+    mean = model.fit(X, y, offset=days).predict(X, offset=days)
+    slope = (mean - y) * mean ** (1 - power)
+    gradient = slope @ with_ones(X) / 200 + np.append(model.coef_, 0)
+    assert abs(gradient).max() < 1e-3 * abs(slope).mean()
+
+
+def test_a_sweep_of_a_loss_that_is_not_convex_equals_separate_fits():
+    rng = np.random.default_rng(66)
+    X, y = rng.normal(size=(60, 8)), rng.lognormal(0, 2, 60)
+    model, alphas = jl.TweedieRegressor(power=3), [1, 1e-2, 1e-4]
+    for alpha, member in zip(alphas, jl.sweep(model, X, y, alpha=alphas), strict=True):
+        alone = model.set_params(alpha=alpha).fit(X, y)
+        assert_allclose(member.coef_, alone.coef_, 1e-12)
+
+
 @each_storage
 @pytest.mark.parametrize("seed", range(3))
 def test_an_additive_poisson_model_with_a_mean_of_zero(seed, storage):

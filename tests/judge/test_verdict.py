@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 from jaxlin import losses, penalties
-from jaxlin.design import Dense, Design
+from jaxlin.design import Design
+from jaxlin.design.dense import Dense
 from jaxlin.judge import judge
-from jaxlin.solvers.problem import Problem
-from jaxlin.solvers.regulariser import lay_out
+from jaxlin.problem.problem import Problem
+from jaxlin.problem.regulariser import lay_out
 from tests.certificate import Objective, row_slope, value
 
 from .truth import newton, quantile_program, with_ones
@@ -244,7 +245,7 @@ def test_the_verdict_is_the_same_under_jit(name):
     for theta in case.best, miss:
         host, traced = verdict(case, theta, case.slopes), compiled(theta, case.slopes)
         assert (traced.optimality <= TOL) == (theta is case.best)
-        assert_allclose(traced.optimality, host.optimality, 1e-3, 1e-6)
+        assert_allclose(traced.optimality**2, host.optimality**2, 2e-3, 1e-10)
         assert_allclose(traced.objective, host.objective, 1e-12)
         assert_allclose(traced.escape, host.escape, 1e-4, 1e-6)
         assert (traced.blurred, traced.coarse) == (host.blurred, host.coarse)

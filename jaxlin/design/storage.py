@@ -1,0 +1,47 @@
+"""The storage that an array gets."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from jaxlin.backend import Array, on_device
+from jaxlin.design.blocks import Blocks, host_matrix
+from jaxlin.design.csr import CSR
+from jaxlin.design.dense import Dense
+from jaxlin.design.matrix import Matrix
+from jaxlin.design.resident import Resident
+from jaxlin.design.sparse import Sparse
+from jaxlin.devices import accelerator, has_room, native
+
+#: Entries. The host fits fewer before a GPU has compiled its kernels.
+_WORTH_MOVING = 2**24
+
+
+def store(X: Any, dtype: Any) -> Matrix:
+    """Storage for a 2-D array, where it lives."""
+    if type(X) is np.ndarray:
+        return host_matrix(X, dtype)
+    if isinstance(X, Matrix):
+        return X.astype(dtype)
+    if sparse.issparse(X):
+        return Sparse(CSR.of(X, dtype))
+    if on_device(X):
+        return Resident(X, np.zeros(X.shape[1], dtype))
+    return host_matrix(X, dtype)
+
+
+def accelerated(matrix: Matrix, whole: bool) -> Matrix:
+    """Give a large host array to JAX's accelerator: by blocks, or `whole` if it fits."""
+    if not (isinstance(matrix, Blocks) and matrix.entries > _WORTH_MOVING):
+        return matrix
+    device = accelerator()
+    if whole and device is not None and has_room(device, matrix.entries * 8):
+        return Resident(jax.device_put(native(matrix.values), device), matrix.shift)
+    return matrix.replace(device=device)
+
+
+def for_trace(values: Array, shift: Array = None) -> Matrix:
+    """Storage for a dense array less a shift, which passes through `jit`."""
+    return Dense(values, shift)

@@ -1,0 +1,179 @@
+"""The judge's bound for many least-squares fits at once.
+
+It is tried from the sums at hand, and then from one pass that the fits share. Those that
+it cannot vouch for are left to be judged one by one.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxlin.backend import Array, fetch, inner
+from jaxlin.judge.gap import GRANTED, Yardstick, leniency, penalty_gap
+from jaxlin.judge.typical import null_loss
+from jaxlin.judge.verdict import (
+    EPS,
+    FLOORS,
+    UNAVOIDABLE,
+    is_coarse,
+    prediction_error,
+    scale_of,
+)
+from jaxlin.linalg.cholesky import checked_cholesky
+from jaxlin.losses import Squared
+from jaxlin.problem.data import Data
+from jaxlin.problem.task import Fit, Task, regularisers
+
+_PIECE = 2**21  # entries in the predictions, or the gradients, of several fits
+_NEGLIGIBLE = 1e-16  # a share of the objective that no choice of scale makes count
+
+Verdicts = tuple[Array, Array]  # each fit's optimality and gap
+
+
+class _Batch:
+    def __init__(
+        self, data: Data, tasks: list[Task], fits: list[Fit], tol: float
+    ) -> None:
+        self.data, self.tasks, self.tol = data, tasks, tol
+        self.targets = [task.target for task in tasks]
+        self.theta = self.about_level = np.array([fit.coef for fit in fits])
+        self.uncentred = np.square(self.theta) @ np.square(data.design.offsets)
+        if data.intercept:
+            last = self.theta @ data.shift + [fit.intercept for fit in fits]
+            self.theta = np.concatenate([self.theta, last[:, None]], axis=1)
+            # Taking the targets' level off keeps the digits of the residuals.
+            self.about_level = self.theta.copy()
+            self.about_level[:, -1] -= data.level.take(self.targets)
+        self.condition = max(fit.condition for fit in fits)
+
+    def _granted(self, squares: Array) -> Array:
+        return max(0.5 / self.condition**2, GRANTED * leniency(self.tol)) * squares
+
+    def _rounding(self, squares: Array) -> Array:
+        design = self.data.design
+        error = prediction_error(self.theta, squares, design.offset_of_unknowns())
+        return (0.5 * (design.eps / EPS) ** 2) * error**2
+
+    def _verdicts(self, objective: Array, gap: Array, rounding: Array) -> Verdicts:
+        data, (floor, harmless) = self.data, FLOORS[0]
+        distinct, place = np.unique(self.targets, return_inverse=True)
+        null = null_loss(data.response[distinct], data.shares, Squared())[place]
+        size = (data.level**2 + data.variance)[self.targets]
+        harmless = harmless * null + 0.5 * UNAVOIDABLE**2 * size
+        scale = scale_of(objective, null, null, floor)
+        optimality = Yardstick(objective, scale, rounding, harmless).optimality(gap)
+        if data.single:  # the judge reports those that float32 cannot hold
+            optimality[is_coarse(rounding, null + scale)] = np.inf
+        return optimality, gap
+
+    def from_sums(self) -> Verdicts:
+        data, theta = self.data, self.about_level
+        gram, cross, square, _ = data.moments
+        cross, square = cross.take(self.targets, 0), square.take(self.targets)
+        penalty, squares = regularisers(self.tasks, data), gram.diagonal()
+        gradient = theta @ gram - cross
+        # The sums' own rounding counts against the fit.
+        size = (theta * theta) @ squares + square
+        noise = 4 * data.design.eps
+        loss = 0.5 * (square + np.vecdot(theta, gradient - cross)) - noise * size
+        objective = np.maximum(loss, 0) + penalty(self.theta)[:, 0]
+        violation = penalty.violation(self.theta, gradient)
+
+        if self.condition == np.inf:
+            if data.sums.condition is None:
+                data.sums.condition = checked_cholesky(gram, 0.0).condition
+            self.condition = data.sums.condition
+        # With a condition number, the gradient's length is enough.
+        length = (violation * violation) @ (1 / (squares + 1e-300))
+        gap = 2 * self.condition**2 * (length + noise**2 * len(gram) * size)
+        share = gap / objective
+        blur = noise**2 * self.uncentred / objective
+        if (share + blur).max() < _NEGLIGIBLE and not data.single:
+            return np.sqrt(share), gap
+
+        outward = np.where(
+            violation == 0, gradient + penalty.l2 * self.theta, violation
+        )
+        gradient += np.copysign(noise * np.sqrt(size[:, None] * squares), outward)
+        gap = penalty_gap(
+            penalty, self.theta, gradient, self._granted(squares), objective
+        )
+        return self._verdicts(objective, gap, self._rounding(squares))
+
+    def from_data(self) -> Verdicts:
+        data, design, p = self.data, self.data.design, len(self.data.shift)
+        used: Array = self.theta[:, :p].any(axis=0)
+        used[0] = True
+        part, own = design, self.about_level
+        gathers = not (data.on_device or design.matrix.sparse)
+        if gathers and 20 * np.count_nonzero(used) < p * min(len(own), 8):
+            part = design.columns(np.flatnonzero(used))
+            own = own[:, np.append(used, [True] * data.intercept) > 0]
+        z = part.dot(own[0])[None] if len(own) == 1 else part.dot(own)
+        miss = z - (
+            data.response[np.array(self.targets)] - data.level[self.targets, None]
+        )
+        mean = fetch(miss @ data.shares) * (data.intercept and data.centre)
+        miss = miss - mean[:, None]
+        pull = miss * data.even_shares
+        gradient = design.tdot(pull[0])[None] if len(pull) == 1 else design.tdot(pull)
+
+        # Unknowns at zero that no fit pushes beyond its L1 term have nothing to gain.
+        for task, each in zip(self.tasks, gradient, strict=True):
+            used |= abs(each[:p]) > (0.0 if task.terms.l1 is None else task.terms.l1)
+        columns: Array = slice(None)
+        index: Array = columns
+        if not used.all():
+            columns = np.flatnonzero(used)
+            index = np.append(columns, np.arange(p, design.size))
+        penalty, squares = (
+            regularisers(self.tasks, data, columns),
+            data.problem_squares(),
+        )
+        theta, granted = self.theta[:, index], self._granted(squares[index])
+        loss = 0.5 * (fetch(inner(pull, miss))[:, 0] + mean**2)
+        objective = loss + penalty(theta)[:, 0]
+        gap = penalty_gap(penalty, theta, gradient[:, index], granted, objective)
+        return self._verdicts(objective, gap + 0.5 * mean**2, self._rounding(squares))
+
+
+def vouch(
+    work: Data, data: Data, tasks: list[Task], fits: list[Fit], least_tol: float
+) -> dict[int, Fit]:
+    """The fits that are optimal, by their places. `work` has the solvers' precision."""
+    good: dict[int, Fit] = {}
+
+    def attempt(data: Data, bound: Callable[[_Batch], Verdicts], length: int) -> None:
+        kinds: dict[tuple[float, ...], list[int]] = {}
+        for i, task in enumerate(tasks):
+            if i not in good and not fits[i].dependent:
+                _, l1, lower, upper, _ = task.terms
+                kind = (
+                    max(task.tol, least_tol),
+                    l1 is None,
+                    lower is None,
+                    upper is None,
+                )
+                kinds.setdefault(kind, []).append(i)
+        most = max(1, _PIECE // length)
+        for (tol, *_), members in kinds.items():
+            for first in range(0, len(members), most):
+                places = members[first : first + most]
+                batch = _Batch(
+                    data, [tasks[i] for i in places], [fits[i] for i in places], tol
+                )
+                optimalities, gaps = bound(batch)
+                for i, optimality, gap in zip(
+                    places, optimalities.tolist(), gaps.tolist(), strict=True
+                ):
+                    if optimality <= tol:
+                        good[i] = fits[i]._replace(
+                            converged=True, optimality=optimality, gap=gap
+                        )
+
+    if type(tasks[0].loss) is Squared:
+        if "moments" in vars(work):
+            attempt(work, _Batch.from_sums, work.design.size)
+        if len(good) < len(fits):
+            attempt(data, _Batch.from_data, max(data.matrix.shape))
+    return good

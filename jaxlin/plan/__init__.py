@@ -1,0 +1,1 @@
+"""Which methods a problem gets, and the ladder that runs and judges them."""

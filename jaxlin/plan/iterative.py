@@ -1,0 +1,146 @@
+"""Step an iterative solver through a group of tasks, which share starts and passes."""
+
+import functools
+from collections.abc import Iterator
+
+from jaxlin import solvers
+from jaxlin.backend import Array
+from jaxlin.design import SMALL, Design
+from jaxlin.linalg.cholesky import checked_cholesky
+from jaxlin.plan.first_order import solve_by_name
+from jaxlin.plan.lockstep import in_lockstep
+from jaxlin.plan.solvers import name_of, solver_of
+from jaxlin.plan.table import Rung
+from jaxlin.problem.accurate import can_factor
+from jaxlin.problem.data import Data
+from jaxlin.problem.float32_copy import offer_single
+from jaxlin.problem.hessian import require_memory
+from jaxlin.problem.problem import Problem
+from jaxlin.problem.task import Fit, Task
+from jaxlin.reductions import column_generation
+from jaxlin.reductions.row_sample import rough_start
+from jaxlin.solvers.base import Result, run
+from jaxlin.solvers.concomitant import fit_with_scale
+from jaxlin.solvers.lagrangian import Multipliers
+from jaxlin.solvers.newton.hessians import Memory
+
+_MOST_LANES = 32
+
+#: Steps after which slow progress is put down to the data's conditioning.
+_PATIENCE: dict[type, int] = {
+    solvers.AugmentedLagrangian: 75,
+    solvers.ConjugateGradient: 1000,
+    solvers.Newton: 50,
+    solvers.NewtonCG: 50,
+}
+
+
+def fit_iteratively(rung: Rung, data: Data, tasks: list[Task]) -> Iterator[Fit]:
+    """Each task starts from the last one that had the same target."""
+    latest: dict[int, Array] = {}
+    for batch in _batches(data, tasks):
+        problems = [data.problem(t.loss, t.regulariser(data), t.target) for t in batch]
+        fits = [
+            functools.partial(_fit, rung, data, latest, task, problem)
+            for task, problem in zip(batch, problems, strict=True)
+        ]
+        design = problems[0].design
+        yield from in_lockstep(design, fits) if len(fits) > 1 else [fits[0](design)]
+
+
+def _batches(data: Data, tasks: list[Task]) -> Iterator[list[Task]]:
+    """Runs of tasks with different targets, such as classes, that can share passes."""
+    n, entries = data.matrix.shape[0], data.matrix.entries
+    # Each lane holds a dozen numbers for each row. Compiled solvers cannot pause.
+    most = min(_MOST_LANES, max(entries // (2**6 if data.streamed else 8), 2**20) // n)
+    if (
+        entries <= SMALL
+        or data.on_device
+        or tasks[0].method in ("lbfgs", "sag", "saga")
+    ):
+        most = 1
+    batch: list[Task] = []
+    for task in tasks:
+        if batch and (len(batch) >= most or task.target in [t.target for t in batch]):
+            yield batch
+            batch = []
+        batch.append(task)
+    yield batch
+
+
+def _fit(
+    rung: Rung,
+    data: Data,
+    latest: dict[int, Array],
+    task: Task,
+    problem: Problem,
+    design: Design,
+) -> Fit:
+    problem = problem.replace(design=design)
+    theta = _start(rung, data, task, problem, latest)
+    sigma = None
+    if rung.solver == "concomitant":
+        result, sigma = fit_with_scale(problem, theta, task.tol, task.max_iter or 200)
+        name = "newton"
+    elif rung.start == task.method:
+        result, name = solve_by_name(
+            task, problem, theta, functools.partial(_solve, rung)
+        )
+    else:
+        result, name = _solve(rung, task, problem, theta)
+    dependent = task.wants_least_norm and _may_be_singular(problem, result)
+    if result.converged and task.loss.convex:  # else a start would choose the optimum
+        latest[task.target] = result.theta
+    result = result._replace(theta=problem.canonical(result.theta, data.shift))
+    slopes = result.work.slope if isinstance(result.work, Multipliers) else None
+    coef, intercept = design.model(result.theta, data.shift)
+    status = bool(result.converged), float(result.optimality), int(result.n_iter), name
+    return Fit(
+        coef, intercept, *status, slopes=slopes, sigma=sigma, dependent=dependent
+    )
+
+
+def _start(
+    rung: Rung, data: Data, task: Task, problem: Problem, latest: dict[int, Array]
+) -> Array:
+    if task.start is None:
+        theta = latest.get(task.target)
+    else:
+        theta = problem.design.unknowns(*task.start, data.shift)
+    origin = problem.origin()
+    if theta is None:
+        return rough_start(problem, origin) if rung.start == "row sample" else origin
+    theta = problem.penalty.feasible(problem.canonical(theta))
+
+    def value(theta: Array) -> Array:
+        return problem.evaluate(problem.predict(theta)).value + problem.penalty(theta)
+
+    # A model of other data can be far worse than no model.
+    return theta if task.start is None or value(theta) <= value(origin) else origin
+
+
+def _solve(
+    rung: Rung, task: Task, problem: Problem, theta: Array
+) -> tuple[Result, str]:
+    solver = solver_of(rung)
+    if rung.solver == "newton-cholesky":
+        require_memory(problem.design.size, "solver='newton-cholesky'")
+    if type(solver) is solvers.Newton:
+        offer_single(problem)
+    budget = task.max_iter or solver.max_iter
+    can_refine = can_factor(problem.design.size)
+    patience = _PATIENCE.get(type(solver), budget) if can_refine else budget
+    solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
+    if "column generation" in rung.reductions:
+        return column_generation.solve(solver, problem, theta), rung.solver  # type: ignore[arg-type]
+    return run(solver, problem, theta), name_of(rung)
+
+
+def _may_be_singular(problem: Problem, result: Result) -> bool:
+    if not isinstance(result.work, Memory) or not result.work.matrix.size:
+        return True
+    first = (
+        problem.design.width if problem.design.outputs else 0
+    )  # one class is redundant
+    matrix = result.work.matrix[first:, first:]
+    return checked_cholesky(matrix, 0.0).condition > problem.design.eps**-0.35

@@ -1,0 +1,52 @@
+"""Take one route of a plan, with a group of tasks in order of falling strength."""
+
+from collections.abc import Iterable
+
+from jaxlin.plan.iterative import fit_iteratively
+from jaxlin.plan.lassos import fit_lassos
+from jaxlin.plan.table import Rung
+from jaxlin.problem.data import Data
+from jaxlin.problem.hessian import require_memory
+from jaxlin.problem.least_norm import shortened
+from jaxlin.problem.task import Fit, Task
+from jaxlin.progress import Tick
+from jaxlin.reductions.row_space import row_space, shared_pattern
+from jaxlin.solvers.mixed_precision import fit_mixed
+from jaxlin.solvers.normal_equations import fit_ridges
+
+
+def take(rung: Rung, data: Data, tasks: list[Task], tick: Tick) -> list[Fit] | None:
+    """The fits, not yet judged, or None if the route turns the data down."""
+    if rung.reductions[:1] == ("row space",):
+        return _in_row_space(
+            rung._replace(reductions=rung.reductions[1:]), data, tasks, tick
+        )
+    placed: Iterable[tuple[int, Fit]]
+    if rung.solver == "mixed-precision":
+        placed = enumerate(fit_mixed(data, tasks) or [])
+    elif rung.solver == "normal-equations":
+        require_memory(data.matrix.shape[1], f"solver={tasks[0].method!r}")
+        placed = enumerate(fit_ridges(data, tasks))
+    elif (
+        rung.solver in ("active-set", "proximal-gradient")
+        and tasks[0].method[:3] != "sag"
+    ):
+        placed = fit_lassos(rung, data, tasks)
+    else:
+        placed = enumerate(fit_iteratively(rung, data, tasks))
+    fits = {}
+    for place, fit in placed:
+        fits[place] = fit
+        tick()
+    return [fits[place] for place in range(len(tasks))] if fits else None
+
+
+def _in_row_space(
+    rung: Rung, data: Data, tasks: list[Task], tick: Tick
+) -> list[Fit] | None:
+    space = row_space(data, shared_pattern([task.terms for task in tasks]))
+    if space is None:
+        return None
+    small = space.reduce(data)
+    fits = take(rung, small, [space.task(task) for task in tasks], tick)
+    return fits and space.expand([shortened(small, fit) for fit in fits])

@@ -1,0 +1,158 @@
+"""The table of routes: from a problem's traits to the methods that solve it.
+
+Names in brackets are the rows of `python -m benchmarks` that a threshold serves.
+"""
+
+import functools
+from typing import NamedTuple
+
+from jaxlin.plan.traits import Traits
+from jaxlin.problem.accurate import can_factor
+from jaxlin.problem.hessian import fits_in_memory
+
+_NARROW = 200  # columns: any square matrix this small is cheap [diabetes-lasso]
+_MIXED = 400  # rows and columns: with fewer, float32 saves less than refining costs
+_SPARSE_SQUARE = 2000  # the side of a Gram or kernel matrix of sparse data
+_DENSE_KERNEL = 3000  # rows: past these, products with X cost less [wide-logistic]
+_LASSO_GRAM = 1000  # columns: past these, screening reads less [lasso, lasso-wide]
+_HELD = 2**20  # entries in the dense copy of a sparse X's columns [lasso-sparse]
+_TRACED_SET = 1500  # columns: a trace pays for a working set of fixed size
+_LARGEST_COPY = 2**28  # entries: SAG needs every row in the memory of JAX's devices
+_DIRECT = "cholesky", "svd"
+
+
+class Rung(NamedTuple):
+    """A solver, the reductions that it runs within, and what gives it its start."""
+
+    solver: str
+    reductions: tuple[str, ...] = ()
+    start: str | None = None
+
+    def __str__(self) -> str:
+        name = " > ".join((*self.reductions, self.solver))
+        return name if self.start is None else f"{name} (started by {self.start})"
+
+
+class Plan(NamedTuple):
+    """The first of the `routes` that the data's values allow fits all the tasks.
+
+    A fit that the judge refuses then climbs the `repairs`, until one is accepted.
+    """
+
+    routes: tuple[Rung, ...]
+    repairs: tuple[Rung, ...] = ()
+
+    def __str__(self) -> str:
+        routes = ", else ".join(map(str, self.routes))
+        return "; then ".join([routes, *map(str, self.repairs)])
+
+
+@functools.lru_cache(maxsize=256)
+def plan(t: Traits) -> Plan:
+    if t.place == "trace":
+        return Plan((_iterative(t),))
+    routes = [Rung("mixed-precision")] if _suits_float32(t) else []
+    if _suits_row_space(t):
+        small = t._replace(columns=t.rows, sparse=False, place="host")
+        routes.append(_route(small)._replace(reductions=("row space",)))
+    repairs = [Rung("barrier")] if t.edge else []
+    wide = t.columns >= 1.5 * t.rows and can_factor(t.rows)
+    if wide and t.penalty == "l2" and t.place != "device":
+        repairs.append(Rung("accurate", ("row space",)))
+    return Plan((*routes, _route(t)), (*repairs, Rung("accurate")))
+
+
+def _route(t: Traits) -> Rung:
+    if t.loss == "squared" and t.penalty == "l2":
+        return Rung("normal-equations") if by_gram(t) else _iterative(t)
+    if t.loss != "squared" or t.method in ("sag", "saga"):
+        return _iterative(t)
+    if by_gram(t):  # many targets have no path to follow, but can share products
+        return Rung("proximal-gradient" if t.apart else "active-set", ("gram",))
+    if t.penalty == "l1" and _suits_screening(t):
+        return Rung("active-set", ("screening",))
+    return Rung("proximal-gradient", ("working set",) if t.penalty == "l1" else ())
+
+
+def _iterative(t: Traits) -> Rung:
+    if t.loss == "concomitant":
+        return Rung("concomitant")
+    if t.loss == "kinked":
+        host = t.place != "trace"
+        return Rung("augmented-lagrangian", ("column generation", "near kinks") * host)
+    start = _start(t)
+    if t.method in ("newton-cholesky", "newton-cg"):
+        return Rung(t.method)
+    if t.loss == "squared" and t.penalty == "l2":
+        return Rung("cholesky" if _suits_factor(t) else "sparse_cg", (), start)
+    solver = "proximal-gradient" if t.loss == "squared" else "newton"
+    return Rung(solver, ("working set",) if _suits_working_set(t) else (), start)
+
+
+def _start(t: Traits) -> str | None:
+    """A first-order method that was asked for by name, or a fit to some of the rows."""
+    if t.method == "auto":
+        return "row sample" if t.place in ("blocks", "accelerator", "file") else None
+    if t.method not in ("lbfgs", "sag", "saga"):
+        return None
+    in_memory = t.place != "file" and t.entries <= _LARGEST_COPY
+    drawn = t.method == "lbfgs" or t.sparse or t.place == "device" or in_memory
+    return t.method if drawn and (t.penalty == "l2" or t.method == "saga") else None
+
+
+def by_gram(t: Traits) -> bool:
+    """Whether least squares goes through the Gram matrix, with one pass over the data."""
+    n, p, smooth = t.rows, t.columns, t.penalty == "l2"
+    if t.loss != "squared" or (smooth and t.method != "auto"):
+        return t.loss == "squared" and t.method in _DIRECT
+    if p <= _NARROW:
+        return True
+    if p > n and t.place == "file":  # the Gram matrix would be larger than the file
+        return False
+    if t.sparse:
+        return (smooth and p <= _SPARSE_SQUARE) or (t.cheap_hessian and p < n)
+    return fits_in_memory(p) and (t.penalty != "l1" or p <= min(_LASSO_GRAM, n // 4))
+
+
+def _suits_float32(t: Traits) -> bool:
+    size = min(t.rows, t.columns)
+    ridge = (
+        t.loss == "squared" and t.penalty == "l2" and t.method in ("auto", "cholesky")
+    )
+    plain = t.place == "blocks" and t.double and (t.centred or not t.intercept)
+    large = size >= max(_MIXED, 100 * t.fits) and fits_in_memory(size)
+    return ridge and plain and large and not t.needs_sums
+
+
+def _suits_row_space(t: Traits) -> bool:
+    n, p, squared = t.rows, t.columns, t.loss == "squared"
+    wide = p > max(n, _NARROW) and fits_in_memory(n)
+    if not wide or t.penalty != "l2" or t.place == "device":
+        return False
+    if t.method != "auto":
+        return squared and t.method in _DIRECT
+    if t.sparse:
+        return n <= _SPARSE_SQUARE and p > (_SPARSE_SQUARE if squared else 2 * n)
+    return squared or (n <= _DENSE_KERNEL and p > 2 * n)
+
+
+def _suits_screening(t: Traits) -> bool:
+    if t.sparse:
+        return t.centred and t.rows * min(t.rows, t.columns) <= _HELD
+    return t.centred and t.place not in ("device", "file")
+
+
+def _suits_working_set(t: Traits) -> bool:
+    width = t.columns + t.intercept
+    if t.place == "trace":
+        return t.penalty == "l1" and not t.sparse and width > _TRACED_SET
+    wide = width > max(_NARROW, t.rows / 20)
+    return t.penalty == "l1" and (wide or not t.cheap_hessian)
+
+
+def _suits_factor(t: Traits) -> bool:
+    """On the host, least squares gets here only if it does not go `by_gram`."""
+    size = t.columns + t.intercept
+    # The Gram matrix of a wide X is larger than X.
+    dense = not t.sparse and 2 * t.rows > size and fits_in_memory(2 * size)
+    return t.place == "trace" and (t.cheap_hessian or t.cheap_kernel or dense)

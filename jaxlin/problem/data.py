@@ -1,0 +1,302 @@
+"""A data set in its storage, and the sums over it that several fits share."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxlin.backend import Array, fetch, kernel, namespace
+from jaxlin.design import EVERY, Design, Matrix
+from jaxlin.devices import like_rows, to_host
+from jaxlin.losses import Loss, Multinomial
+from jaxlin.problem.problem import Problem
+from jaxlin.problem.regulariser import Regulariser
+from jaxlin.problem.sums import Sums
+
+_PIECE = 2**21  # entries in a temporary that takes little room
+
+
+class Moments(NamedTuple):
+    """Weighted means of products of the design Z and the targets less their `level`."""
+
+    gram: Array  # ZᵀZ
+    cross: Array  # (targets, unknowns)
+    square: Array  # (targets,)
+    level: Array  # (targets,)
+
+    def plus(self, other: "Moments") -> "Moments":
+        gram, cross, square = (self[k] + other[k] for k in range(3))
+        return Moments(gram, cross, square, self.level)
+
+
+@dataclasses.dataclass(eq=False)
+class Data:
+    """`y` has one row per target. Row-sized arrays live where the matrix does."""
+
+    matrix: Matrix
+    y: Array
+    weight: Array = None
+    offset: Array = None
+    intercept: bool = True
+    centre: bool = True  # False where a penalty on the intercept forbids it
+    real: Array = None  # if `shard_rows` added padding, a host mask of the other rows
+    single: bool = False  # the solvers' passes are in float32; the judge's never are
+    #: What was taken from each column before the matrix came here, if anything.
+    offsets: Array = None
+    blur: Array = 0.0  # each column's errors from earlier work, in units of eps
+    shared: bool = False  # it serves several calls, which may share costly sums
+    #: By the penalty's pattern. They hold for any weights, so folds share them.
+    row_spaces: dict[bytes, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.sums = Sums()
+        if self.on_device:
+            rows = self.y, self.weight, self.offset
+            self.y, self.weight, self.offset = like_rows(self.matrix.device_array, rows)
+        elif namespace(self.y, self.weight, self.offset) is not np:
+            rows = self.y, self.weight, self.offset
+            self.y, self.weight, self.offset = map(to_host, rows)
+
+    def unpadded(self, values: Array) -> Array:
+        """`values` on the host, without the padding along their last axis."""
+        values = to_host(values)
+        return values if values is None or self.real is None else values[..., self.real]
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def on_device(self) -> bool:
+        return self.matrix.device_array is not None
+
+    @property
+    def streamed(self) -> bool:
+        return self.matrix.streamed
+
+    @functools.cached_property
+    def total(self) -> float:
+        """The sum of the weights."""
+        if self.weight is None:
+            return float(self.matrix.shape[0])
+        return float(fetch(self.weight.sum()))
+
+    @functools.cached_property
+    def shares(self) -> Array:
+        """The weights, scaled to sum to one."""
+        if self.weight is None:
+            n = self.y.shape[1]
+            return _even(self.y) if self.on_device else np.full(n, 1 / n, self.y.dtype)
+        return self.weight / self.total
+
+    @property
+    def even_shares(self) -> Array:
+        """`shares`, as a scalar if they are all equal."""
+        return np.float64(1 / self.total) if self.weight is None else self.shares
+
+    @property
+    def _sampled_by(self) -> Array:
+        return self.shares if self.on_device else np.float64(1)
+
+    @functools.cached_property
+    def centred(self) -> tuple[Design, Array]:
+        """The design, and the shift that was taken from the matrix to make it."""
+        matrix, shift = self.matrix, np.zeros(self.matrix.shape[1])
+        if self.intercept and self.centre:
+            weight = self.even_shares if matrix.blocked else self.shares
+            matrix, shift = matrix.centred(weight)
+        shift = shift.astype(float, copy=False)
+        offsets = shift if self.offsets is None else self.offsets
+        return Design(matrix, self.intercept, None, offsets), shift
+
+    @property
+    def design(self) -> Design:
+        return self.centred[0]
+
+    @property
+    def shift(self) -> Array:
+        return self.centred[1]
+
+    @functools.cached_property
+    def narrowed(self) -> Self:
+        """The data in the precision of the solvers' passes."""
+        if not self.single:
+            return self
+        matrix = self.matrix.astype(np.float32)
+        rows = {"y": self.y, "weight": self.weight, "offset": self.offset}
+        rows = jax.tree.map(lambda a: a.astype(np.float32), rows)
+        return self.replace(matrix=matrix, row_spaces={}, single=False, **rows)
+
+    @functools.cached_property
+    def robust(self) -> Self:
+        """The same data, centred among its ordinary values where far ones moved a mean.
+
+        A loss that ignores the far rows would otherwise see a nearly constant column.
+        """
+        if not (self.intercept and self.centre):
+            return self
+        sample = self.design.matrix.sample(self._sampled_by, 15)[0]
+        present = sample.present_columns()
+        rows = sample.piece(EVERY, present)
+        suspect = (1e5 * abs(rows[1:6] - rows[:-1][:5]) < abs(rows[1:6])).any(axis=0)
+        if not suspect.any():
+            return self
+        rows = np.sort(rows[:, suspect], axis=0)
+        present = np.arange(len(self.shift))[present][suspect]
+        middle, gaps = rows[len(rows) // 2], rows[1:] - rows[:-1]
+        far = ((gaps > 0) & (1e6 * gaps < abs(middle))).any(axis=0)
+        if not far.any():
+            return self
+        step, twin = np.zeros(len(self.shift)), self.replace(row_spaces={})
+        step[present] = middle * far
+        matrix = self.matrix.shifted_exactly(self.design.matrix, step)
+        shift = self.shift + step
+        twin.centred, twin.robust = (Design(matrix, True, None, shift), shift), twin
+        return twin
+
+    @property
+    def response(self) -> Array:
+        """The targets of a least-squares fit."""
+        return self.y if self.offset is None else self.y - self.offset
+
+    @functools.cached_property
+    def level(self) -> Array:
+        """A typical value of each target, if an intercept can take it up."""
+        if not (self.intercept and self.centre):
+            return np.zeros(len(self.y))
+        return fetch(_sums(self.response, self.weight)).astype(float) / self.total
+
+    @functools.cached_property
+    def variance(self) -> Array:
+        """Each target's mean square about its `level`."""
+        return fetch(_squares(self.response, self.level, self.shares))
+
+    def moments_of(self, rows: Any = None) -> Moments:
+        """The part of the moments that comes from `rows`, in one pass over them."""
+        design, weight, y = self.design, self.even_shares, self.response
+        if rows is not None:
+            design, y = design.rows(rows), y[:, rows]
+            weight = weight[rows] if weight.ndim else weight
+        y, size = _less(y, self.level), design.size
+        if len(y) > size + 32:  # the targets' own products would dominate
+            pull = weight * y
+            square = fetch((pull * y).sum(axis=1))
+            return Moments(design.gram(weight), design.tdot(pull), square, self.level)
+        whole = design.matrix.gram(weight, self.intercept, y).astype(float, copy=False)
+        gram = np.ascontiguousarray(whole[:size, :size])
+        return Moments(gram, whole[size:, :size], whole.diagonal()[size:], self.level)
+
+    @functools.cached_property
+    def moments(self) -> Moments:
+        if self.on_device or self.y.size <= _PIECE:
+            return self.take_moments(self.moments_of())
+        # By pieces, since the targets are copied to take their level off.
+        parts = (self.moments_of(span) for span in self.pieces(2 * len(self.y)))
+        return self.take_moments(functools.reduce(Moments.plus, parts))
+
+    def take_moments(self, moments: Moments) -> Moments:
+        """Check and keep moments, which may have been put together from parts."""
+        self._accept(moments.gram.diagonal())
+        if not np.isfinite(moments.square).all():
+            raise ValueError("y has values too large to square. Rescale it.")
+        self.sums.gram, self.moments = moments.gram, moments
+        return moments
+
+    @functools.cached_property
+    def norms(self) -> Array:
+        """The unweighted L2 norms of the columns about their weighted means."""
+        matrix, ones = self.design.matrix, namespace(self.y).ones_like(self.y[0])
+        ones = ones if self.real is None else ones * self.real
+        count = len(ones) if self.real is None else int(self.real.sum())
+        mean = matrix.tdot(self.shares)
+        squares = matrix.squares(ones) - mean * (2 * matrix.tdot(ones) - count * mean)
+        return np.sqrt(np.maximum(squares, 0))
+
+    def squares(self) -> Array:
+        """The Gram matrix's diagonal. Computing it also checks the matrix's values."""
+        if self.sums.squares is None or not np.isfinite(self.sums.squares.sum()):
+            self._accept(self.design.squares(self.shares))
+        return self.sums.squares
+
+    @functools.cached_property
+    def _sample_is_ordinary(self) -> bool:
+        """Whether the check of the values can wait until a fit comes back with NaN."""
+        rows, share = self.design.sample(self._sampled_by, 16)
+        squares = rows.squares(share if share.ndim else np.full(16, share))
+        size = squares[: len(self.shift)] ** 0.5 + abs(self.shift)
+        limit = np.finfo(self.matrix.dtype).max ** 0.4
+        return bool(((size < limit) & ((size > 1 / limit) | (size == 0))).all())
+
+    def _accept(self, squares: Array) -> None:
+        limits = np.finfo(self.matrix.dtype)
+        if not np.isfinite(squares).all():
+            self.matrix.require_finite()
+            raise ValueError(
+                f"Column {np.isfinite(squares).argmin()} of X has values too large to "
+                f"square in {limits.dtype} (above {limits.max**0.5:.0e}). Rescale it."
+            )
+        if squares.min() < limits.tiny / limits.eps:
+            self._refuse_underflow(np.flatnonzero(squares < limits.tiny / limits.eps))
+        self.sums.squares = squares
+
+    def _refuse_underflow(self, suspects: Array) -> None:
+        """Tell columns that are constant from those whose squares vanished."""
+        n = self.matrix.shape[0]
+        probe = self.shares * np.resize(np.cos(np.arange(min(n, 1009))), n)
+        varies = self.design.tdot(probe)[suspects] != 0
+        if varies.any():
+            raise ValueError(
+                f"Column {suspects[varies][0]} of X has values too small to square in "
+                f"{self.matrix.dtype}. Rescale it."
+            )
+
+    def problem_squares(self) -> Array:
+        """The Gram matrix's diagonal, or an estimate where that would take a pass."""
+        bare = Problem(self.design, None, self.shares, None, None, sums=self.sums)  # type: ignore[arg-type]
+        return bare.rough_squares()
+
+    def pieces(self, width: int, n_rows: int | None = None) -> Iterator[Any]:
+        """Spans of rows, short enough that `width` numbers for each take little room."""
+        n = n_rows or self.matrix.shape[0]
+        height = n if self.on_device else max(256, _PIECE // width)
+        return (slice(start, start + height) for start in range(0, n, height))
+
+    def problem(self, loss: Loss, penalty: Regulariser, target: Any) -> Problem:
+        if not ((self.matrix.blocked or self.on_device) and self._sample_is_ordinary):
+            self.squares()
+        design, offset = self.design, self.offset
+        if isinstance(loss, Multinomial):
+            design = design.replace(outputs=loss.n_classes)
+        elif offset is not None and offset.ndim == 2:
+            offset = offset[target]
+        y = _pick(self.y, target)
+        return Problem(design, y, self.shares, loss, penalty, offset, sums=self.sums)
+
+
+# One compiled call is several times quicker than a device's eager operations.
+@kernel
+def _even(y: Array) -> Array:
+    # Starting from y, which is finite, puts the result beside its rows.
+    return 0 * y[0] + 1 / y.shape[1]
+
+
+@kernel
+def _squares(y: Array, level: Array, weight: Array) -> Array:
+    return _less(y, level) ** 2 @ weight
+
+
+@kernel
+def _sums(y: Array, weight: Array) -> Array:
+    return y.sum(axis=1) if weight is None else y @ weight
+
+
+@kernel
+def _less(y: Array, level: Array) -> Array:
+    return y - level[:, None]
+
+
+@kernel
+def _pick(y: Array, target: Array) -> Array:
+    return y[target]

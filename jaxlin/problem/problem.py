@@ -1,0 +1,185 @@
+"""The objective as solvers see it."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlin.backend import Array, Frozen, clip, fetch, kernel, namespace, put
+from jaxlin.design import Design, draw_rows
+from jaxlin.losses import Loss, Multinomial, OfResidual, Squared
+from jaxlin.problem.curvature import Curvature, advance, curvature_type
+from jaxlin.problem.regulariser import Regulariser
+from jaxlin.problem.sums import Sums
+
+
+class Local(NamedTuple):
+    """The weighted loss at some predictions, and its derivatives in them."""
+
+    value: Array
+    slope: Array
+    curvature: Curvature
+
+
+class Trial(NamedTuple):
+    """A point some `length` along a step. Its gradient may not be known yet."""
+
+    length: Array
+    z: Array
+    local: Local
+    gradient: Array = None
+
+
+class Problem(Frozen):
+    """Minimise Σ weight·loss(design·θ + offset, y) + penalty(θ); weights sum to one.
+
+    `summary` is a squared loss as a `Quadratic`, for problems that share one.
+    `sums` remembers sums over the weighted design, for problems that share those.
+    """
+
+    design: Design
+    y: Array
+    weight: Array
+    loss: Loss
+    penalty: Regulariser
+    offset: Array = None
+    summary: Any = None
+    sums: Sums | None = None
+
+    def moment(self, kind: Literal["gram", "squares"]) -> Array:
+        """The design's weighted Gram matrix or its diagonal, for a single output."""
+        sums = self.sums or Sums()
+        if getattr(sums, kind) is None:
+            design = self.design.replace(outputs=None)
+            setattr(sums, kind, getattr(design, kind)(self.weight))
+        return getattr(sums, kind)
+
+    def rough_squares(self) -> Array:
+        """The Gram matrix's diagonal, to set units by. A few dense rows will do."""
+        design, sums = self.design.replace(outputs=None), self.sums
+        if sums is None or sums.squares is not None or design.by_blocks is None:
+            return self.moment("squares")
+        if sums.rough_squares is None:
+            rows = design.rows(draw_rows(np.float64(1), design.n_rows, 32))
+            sums.rough_squares = rows.squares(np.full(32, 1 / 32))
+        return sums.rough_squares
+
+    @property
+    def least_squares(self) -> bool:
+        return isinstance(self.loss, Squared) and not self.design.outputs
+
+    @property
+    def response(self) -> Array:
+        """The targets, less the offset where that is in their units."""
+        linear = self.offset is not None and isinstance(self.loss, OfResidual)
+        return self.y - self.offset if linear else self.y
+
+    def predict(self, theta: Array) -> Array:
+        z = self.design.dot(theta)
+        return z if self.offset is None else advance(z, 1.0, self.offset)
+
+    def evaluate(self, z: Array) -> Local:
+        value, slope, curvature = _evaluate(z, self.y, self.weight, self.loss)
+        return Local(fetch(value), slope, curvature)
+
+    def rows(self, index: Array) -> "Problem":
+        """The terms of some rows, with their weights as they are."""
+        y, weight, offset = jax.tree.map(
+            lambda a: a[..., index], (self.y, self.weight, self.offset)
+        )
+        design = self.design.rows(index)
+        return self.replace(design=design, y=y, weight=weight, offset=offset, sums=None)
+
+    def probe(self, z: Array, direction: Array) -> tuple[Array, Trial]:
+        """A direction's change to the predictions `z`, and the trial of all of it.
+
+        Storage that is read by blocks gives the gradient there too, in the same pass.
+        """
+        one = namespace(direction).ones((), direction.dtype)[()]
+
+        def on(part: Problem, z: Array) -> tuple[Array, Array, Local]:
+            move = part.design.dot(direction)
+            z = move if z is None else advance(z, 1.0, move)
+            return move, z, part.evaluate(z)
+
+        by_blocks = self.design.by_blocks
+        if by_blocks is None:
+            move, z, local = on(self, z)
+            return move, Trial(one, z, local)
+
+        def block(span: slice) -> tuple[Array, Any]:
+            part = self.rows(span)
+            move, moved, local = on(part, None if z is None else z[..., span])
+            sums = np.append(part.design.tdot(local.slope), local.value)
+            return sums, (move, moved, *local[1:])
+
+        sums, (move, z, *derivatives) = by_blocks(block, self.design.outputs or 1)
+        return move, Trial(one, z, Local(sums[-1], *derivatives), sums[:-1])
+
+    def gradient(self, trial: Trial) -> Array:
+        known = trial.gradient
+        return self.design.tdot(trial.local.slope) if known is None else known
+
+    def canonical(self, theta: Array, shift: Array = None) -> Array:
+        """Softmax ignores what all classes share; remove that where it is free.
+
+        With `shift`, it is the intercepts of the uncentred data that sum to zero.
+        """
+        if not isinstance(self.loss, Multinomial):
+            return theta
+        design, penalty = self.design, self.penalty
+        theta, p = design.unflatten(theta), design.matrix.shape[1]
+        if penalty.smooth:
+            return (theta - theta.mean(axis=0)).reshape(-1)
+        free = np.arange(design.width) >= p
+        if penalty.l1 is not None:
+            free = free & (penalty.l1[: design.width] == 0)
+        if penalty.l1 is not None and penalty.replace(l1=None).smooth:
+            # An L1 term is least with a median at zero.
+            middle = namespace(theta).sort(theta, axis=0)[(len(theta) - 1) // 2 :]
+            pure = ((penalty.l1 > 0) & (penalty.l2 == 0))[:p]
+            moved = clip(0.0, middle[0, :p], middle[1 - len(theta) % 2, :p]) * pure
+            theta = put(theta, slice(p), theta[:, :p] - moved)
+        shared = theta.mean(axis=0)
+        level = shared[-1] if shift is None else shared[-1] - shared[:p] @ shift
+        return (theta - free * level).reshape(-1)
+
+    def origin(self) -> Array:
+        """Where a fit starts: no coefficients, and a good constant prediction."""
+        design, l2 = self.design, self.penalty.l2
+        xp = namespace(l2)
+        theta, offset = self.penalty.feasible(xp.zeros(l2.shape, l2.dtype)), self.offset
+        if not design.intercept or design.outputs:
+            return theta
+        bounded = self.penalty.lower is not None or self.penalty.upper is not None
+        if bounded and theta.ndim == 1 and (xp is not np or theta.any()):
+            offset = self.predict(theta)  # the bounds may exclude zero
+        level = fetch(_level(self.y, self.weight, offset, self.loss))
+        last = xp.arange(design.size) == design.size - 1
+        return theta + last * level.astype(l2.dtype)
+
+
+@kernel
+def _level(y: Array, weight: Array, offset: Array, loss: Loss) -> Array:
+    return loss.level(y, weight, offset)
+
+
+@kernel
+def _evaluate(z: Array, y: Array, weight: Array, loss: Loss) -> Local:
+    xp = namespace(z)
+    parts = [part.astype(z.dtype, copy=False) for part in loss.derivatives(z, y)]
+    total = (parts[0] @ weight).sum()
+    if xp is not np or not np.isfinite(total):
+        # A row of zero weight must not count even where its loss overflows.
+        parts = [xp.where(weight > 0, part, 0) for part in parts]
+        total = (parts[0] @ weight).sum()
+    return Local(total, parts[1] * weight, curvature_type(loss).of(parts[2], weight))
+
+
+@kernel
+def stack_kinks(y: Array, loss: Loss) -> tuple[Array, ...]:
+    xp = namespace(y)
+    return tuple(
+        xp.stack([xp.broadcast_to(xp.asarray(a, y.dtype), y.shape[-1:]) for a in part])
+        for part in zip(*loss.kinks(y), strict=True)
+    )

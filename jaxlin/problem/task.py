@@ -1,0 +1,86 @@
+"""What the runtime is asked to fit, and what it answers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlin.backend import Array
+from jaxlin.losses import Loss, Multinomial, PiecewiseLinear
+from jaxlin.problem.data import Data
+from jaxlin.problem.regulariser import Regulariser, Terms, spread_out
+
+
+class Task(NamedTuple):
+    """One fit of `solve`'s objective to one of the data's targets."""
+
+    loss: Loss
+    terms: Terms
+    target: int = 0
+    method: str = "auto"
+    tol: float = 1e-4
+    max_iter: int | None = None
+    start: tuple[Array, Array] | None = None  # coefficients and intercept
+    spectrum: bool = False  # also report the rank and the singular values
+    joint_scale: bool = False  # Huber's scale is one more unknown
+    seed: int = 0
+
+    @property
+    def wants_least_norm(self) -> bool:
+        smooth = self.terms.smooth and not isinstance(self.loss, PiecewiseLinear)
+        return smooth and not self.terms.strength()
+
+    def regulariser(self, data: Data) -> Regulariser:
+        design = data.design
+        if isinstance(self.loss, Multinomial):
+            design = design.replace(outputs=self.loss.n_classes)
+        return spread_out(self.terms, design, np, float)
+
+
+def regularisers(
+    tasks: list[Task], data: Data, columns: Array = slice(None)
+) -> Regulariser:
+    """The tasks' penalties stacked, on some `columns` and any intercept."""
+    p = len(data.shift) if isinstance(columns, slice) else len(columns)
+
+    def stacked(values: tuple[Array, ...], last: Array) -> Array:
+        if values[0] is None:
+            return None
+        table = np.empty((len(tasks), p + data.intercept))
+        if any(type(value) is np.ndarray and value.ndim for value in values):
+            values = tuple(np.broadcast_to(v, len(data.shift))[columns] for v in values)
+        table[:, :p] = np.array(values).reshape(len(tasks), -1)
+        if data.intercept:
+            table[:, p] = last
+        return table
+
+    l2, l1, lower, upper, on_intercept = zip(
+        *[task.terms for task in tasks], strict=True
+    )
+    own_l1, own_l2 = zip(*on_intercept, strict=True)
+    return Regulariser(
+        stacked(l2, own_l2),
+        stacked(l1, own_l1),
+        stacked(lower, -np.inf),
+        stacked(upper, np.inf),
+    )
+
+
+class Fit(NamedTuple):
+    coef: Array
+    intercept: Array
+    converged: bool
+    optimality: float
+    n_iter: int
+    method: str
+    spectrum: tuple[int, Array] | None = None  # the rank and the singular values
+    ending: Any = None  # of an SGD run
+    #: What a solver leaves for the judge.
+    slopes: Array = None  # of the rows' kinks
+    sigma: float | None = None  # Huber's scale
+    condition: float = np.inf  # of the scaled design, if it has been estimated
+    dependent: bool = False  # a shorter fit may predict the same
+    #: What the judge adds.
+    gap: float = np.inf
+    escape: Array = None  # each column's part in a direction that has no end
+    blurred: bool = False  # float64 cannot add up its terms well enough
+    coarse: bool = False  # float32 cannot at all

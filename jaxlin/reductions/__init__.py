@@ -1,0 +1,1 @@
+"""A smaller problem with the same optimum, or one near it, and the way back."""

@@ -1,0 +1,111 @@
+"""Linear solves on a face: the points with the same signs and the same active bounds."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlin.backend import Array, branch, clip, inner, loop, namespace
+from jaxlin.batching import solve_square
+from jaxlin.problem.hessian import Explicit
+from jaxlin.problem.quadratic import Quadratic
+
+_TRIALS = 5  # step lengths tried between a full step and the first kink
+
+
+class _Face(NamedTuple):
+    theta: Array
+    damping: Array
+    open: Array
+    rounds: Array
+
+
+def settle(
+    q: Quadratic, theta: Array, damping: Array, wanted: Array, rounds: int
+) -> tuple[Array, Array]:
+    """Minimise on θ's face, dropping coordinates as they reach its edges.
+
+    A nearly singular face gives a long step that is cut short at its first kink. Damping
+    then shortens the next one, so that it can drop many coordinates at once.
+    """
+    xp, penalty, hessian = namespace(theta), q.penalty, q.hessian
+    # Damping hides weak directions, so a damped step does not finish such a face.
+    undamped = hessian.resolves_weak_directions()
+
+    def damping_of(s: _Face) -> Array:
+        # Large problems share one value, so that they can share a factorisation.
+        return (s.damping * s.open).max() if theta.shape[-1] > 200 else s.damping
+
+    def step(s: _Face) -> _Face:
+        theta, slope = s.theta, q.slope(s.theta)
+        low, high = penalty.face(theta)
+        free = (low < theta) & (theta < high) & s.open
+        ridge = penalty.l2 + damping_of(s) * hessian.diagonal
+        move = hessian.solve(-slope - penalty.slope(theta), ridge, free, 0.02)
+        target = theta + move
+        beyond = (target < low) | (target > high)
+
+        unfinished = s.open & undamped & (s.damping > hessian.eps)
+
+        def search() -> _Face:
+            room = (xp.where(move > 0, high, low) - theta) / xp.where(beyond, move, 1)
+            kink = xp.where(beyond, room, 1).min(axis=-1, keepdims=theta.ndim > 1)
+            kink = kink * (1 + 4 * hessian.eps)
+
+            def trial(last: tuple[Array, ...]) -> tuple[Array, ...]:
+                best, length, failing, tries = last
+                length = xp.where(failing, kink ** (tries / _TRIALS), length)
+                new = clip(theta + length * move, low, high)
+                mean_slope = slope + 0.5 * hessian.dot(new - theta)
+                rise = inner(new - theta, mean_slope) + penalty.change(theta, new)
+                return new, length, (rise > 0) & (kink < 1), tries + 1
+
+            first = theta, kink, kink == kink, 0 * kink
+            new, length, *_ = loop(
+                xp, lambda t: (t[2] & (t[3] <= _TRIALS)).any(), trial, first
+            )
+            more = xp.maximum(s.damping, hessian.eps) * clip(0.05 / length, 3, 1e3)
+            damping = xp.where(length < 0.05, xp.minimum(more, 1), s.damping)
+            damping = xp.where(length == 1, s.damping / 5, damping)
+            cut = kink < 1
+            damping = xp.where(cut, damping, s.damping / 100)
+            return _Face(new, damping, cut | unfinished, s.rounds + 1)
+
+        def arrive() -> _Face:
+            return _Face(target, s.damping / 100, unfinished, s.rounds + 1)
+
+        # Under a trace the search alone is cheaper: it accepts a full step at once.
+        return branch(xp, xp is not np or bool(beyond.any()), search, arrive)
+
+    def going(s: _Face) -> Array:
+        return s.open.any() & (s.rounds < rounds)
+
+    end = loop(xp, going, step, _Face(theta, damping, wanted, 0))
+    return end.theta, end.damping
+
+
+def settle_by_prox(q: Quadratic, theta: Array, length: Array) -> tuple[Array, Array]:
+    """For a user's penalty: a Newton step on the fixed point of the proximal map.
+
+    Returns the new θ and a subgradient of the objective there.
+    """
+    xp = namespace(theta)
+
+    def forward(theta: Array) -> Array:
+        return q.penalty.prox(theta - length * q.slope(theta), length)
+
+    if isinstance(q.hessian, Explicit):
+        identity = xp.eye(len(theta), dtype=theta.dtype)
+        pull = jax.jacfwd(q.penalty.prox)(theta - length * q.slope(theta), length)
+        matrix = q.hessian.matrix * (1 + q.hessian.eps**0.75 * identity)
+        jacobian = identity - pull + pull @ (length[:, None] * matrix)
+        move = solve_square(jacobian, forward(theta) - theta)
+        shares = xp.asarray([1, 0.5, 0.25, 0.1, 0.01, 1e-3], theta.dtype)
+        trials = xp.concatenate([theta + shares[:, None] * move, theta[None]])
+        values = jax.vmap(lambda t: q.objective(t, q.slope(t)))(
+            jax.vmap(forward)(trials)
+        )
+        good = values <= xp.nanmin(values) + 8 * q.hessian.eps * abs(q.value)
+        theta = trials[good.argmax()]
+    new = forward(theta)
+    return new, (theta - new) / length + q.hessian.dot(new - theta)
