@@ -80,8 +80,8 @@ class Blocks(Matrix):
     def shifted(self, shift: Array) -> Self:
         return self.replace(shift=(self.shift + shift).astype(self.dtype))
 
-    def shifted_exactly(self, centred: Matrix, step: Array) -> Matrix:
-        return centred.shifted(step).replace(mild=False)
+    def centred_at(self, shift: Array, weight: Array) -> Self:
+        return self.shifted(shift).replace(mild=False)
 
     def toarray(self) -> Array:
         return self.piece(EVERY, EVERY, self.dtype)

@@ -54,10 +54,6 @@ class Dense(Matrix):
     def shifted(self, shift: Array) -> Self:
         return self.replace(values=(self.values - shift).astype(self.dtype, copy=False))
 
-    def shifted_exactly(self, centred: Matrix, step: Array) -> Matrix:
-        row = np.zeros(1, int)
-        return self.shifted((self.piece(row) - centred.piece(row))[0] + step)
-
     def centred(self, weight: Array) -> tuple[Self, Array]:
         weight = (
             namespace(weight).broadcast_to(weight, len(self.values))

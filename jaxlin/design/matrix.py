@@ -120,9 +120,9 @@ class Matrix(Frozen):
         shift = shift if xp is np else jax.lax.stop_gradient(shift)
         return self.shifted(shift), shift
 
-    def shifted_exactly(self, centred: "Matrix", step: Array) -> "Matrix":
-        """`centred.shifted(step)`, without any rounding that centring this left in it."""
-        return centred.shifted(step)
+    def centred_at(self, shift: Array, weight: Array) -> "Matrix":
+        """`shifted`, for a shift that may be far larger than most rows' spread."""
+        return self.shifted(shift)
 
     def gathered(self, index: Array) -> "Matrix":
         """A few rows, in the form that is quickest to read many times."""

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlin.backend import Array, bounded_jit, fetch, kernel, static
 from jaxlin.design.batches import DenseRows, Rows
 from jaxlin.design.dense import Dense, is_mild
-from jaxlin.design.matrix import EVERY, Matrix
+from jaxlin.design.matrix import EVERY
 from jaxlin.design.products import column_means
 from jaxlin.design.sampling import draw_rows
 from jaxlin.design.shards import EVERYWHERE, Shards, fold_blocks
@@ -35,8 +35,8 @@ class Resident(Dense):
     def shifted(self, shift: Array) -> Self:
         return self.replace(shift=(self.shift + shift).astype(self.dtype))
 
-    def shifted_exactly(self, centred: Matrix, step: Array) -> Matrix:
-        return centred.shifted(step).replace(mild=False)
+    def centred_at(self, shift: Array, weight: Array) -> Self:
+        return self.shifted(shift).replace(mild=False)
 
     def piece(self, rows: Any, columns: Any = EVERY, dtype: Any = float) -> Array:
         values = to_host(self.values if rows is EVERY else self.values[rows])

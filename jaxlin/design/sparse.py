@@ -38,6 +38,10 @@ class Sparse(Shifted):
         earlier = 0 if self.shift is None else self.shift
         return self.replace(store=store, shift=mean), removed + mean - earlier
 
+    def centred_at(self, shift: Array, weight: Array) -> Self:
+        store, removed = self.store.without_offsets(weight)
+        return self.replace(store=store).shifted(shift - removed)
+
     def squares(self, weight: Array) -> Array:
         raw = self.store.squares(weight)
         if self.shift is None:

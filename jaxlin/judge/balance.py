@@ -31,6 +31,7 @@ from jaxlin.problem.curvature import Curvature, Softmax
 from jaxlin.problem.regulariser import Regulariser
 
 _ROUNDS = 6
+_SAMPLE = 1000  # rows
 
 
 class Claim(NamedTuple):
@@ -42,6 +43,7 @@ class Claim(NamedTuple):
     yardstick: Yardstick
     goal: Array  # the gap that is small enough
     leniency: Array
+    one_sided: bool  # the loss may let go of a row, however far that then moves
 
     def gap(self, gradient: Array, granted: Array) -> Array:
         objective = self.yardstick.objective
@@ -188,6 +190,25 @@ def by_penalty(design: Design, dual: Dual, claim: Claim) -> Array:
     return branch(xp, free.any(), levelled, as_it_is)
 
 
+def _without_far_rows(
+    design: Design, granted: Array, stiffness: Array
+) -> tuple[Array, bool]:
+    """A row that dwarfs the rest of its column must not hide what they could gain.
+
+    Also says whether its rounding errors have swallowed their gradient.
+    """
+    granted, lost = granted.reshape(-1, design.width).copy(), False
+    columns = np.flatnonzero(granted[:, : design.matrix.shape[1]].max(axis=0) > 1)
+    rows = np.arange(0, design.n_rows, design.n_rows // _SAMPLE | 1)
+    for j, values in zip(columns, design.matrix.piece(rows, columns).T, strict=True):
+        gaps = np.sort(np.diff(np.unique(values)))
+        if len(gaps):
+            ordinary = stiffness * (len(gaps) * gaps[(len(gaps) - 1) // 2]) ** 2
+            lost |= granted[:, j].max() > 1e4 * ordinary
+            granted[granted[:, j] > 1e-4 * ordinary, j] = 1e-8 * ordinary
+    return granted.reshape(-1), lost
+
+
 class _Round(NamedTuple):
     bound: Bound
     free: Array
@@ -202,7 +223,9 @@ def by_newton(design: Design, dual: Dual, claim: Claim) -> Bound:
     def again(last: _Round) -> _Round:
         dual, seen = last.bound.dual, last.bound.gradient
         stiffness = dual.stiffness(claim.yardstick.scale / claim.leniency)
-        granted = GRANTED * design.squares(stiffness)
+        granted, lost = GRANTED * design.squares(stiffness), False
+        if claim.one_sided and xp is np and granted.max() > 1:
+            granted, lost = _without_far_rows(design, granted, fetch(stiffness.sum()))
         granted += (
             GRANTED_BY_MEAN * fetch(stiffness.sum()) * design.offset_of_unknowns() ** 2
         )
@@ -234,7 +257,7 @@ def by_newton(design: Design, dual: Dual, claim: Claim) -> Bound:
         # An unknown that is all but at the edge of its face cannot follow the step.
         reach = theta + 1e-4 * put(0 * theta, index, end.step)
         stopped = inside & ((reach < low) | (reach > high))
-        gap = pick(spoilt | (gap != gap), np.inf, gap)
+        gap = pick(spoilt | lost | (gap != gap), np.inf, gap)
         hopeful = dual.is_hint | (end.gain <= 2 * claim.goal)
         going = (gap > claim.goal) & (
             hopeful & (spoilt | entering.any()) | stopped.any()

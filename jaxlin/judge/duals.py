@@ -81,7 +81,8 @@ class Smooth(Dual):
         loss, now = self.loss, self.curvature.diagonal()
 
         def look() -> Array:
-            bend = loss.derivatives(self.z + 2 * move, self.y)[2]
+            least = 1e-15 * abs(self.z) * namespace(move).sign(move)  # that z can show
+            bend = loss.derivatives(self.z + (2 * move + least), self.y)[2]
             then = curvature_type(loss).of(bend, self.weight).diagonal()
             return (then < 0.4 * now) & (now > 0)
 

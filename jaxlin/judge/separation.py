@@ -19,6 +19,7 @@ from jaxlin.problem.problem import Problem
 
 _SPENT = 1e-7  # a row's weighted slope, as a share of a typical loss
 _STILL = 1e-5  # a change of a prediction that is put down to rounding
+_FAR = 700.0  # down a tail: nothing is left of the loss, and nothing overflows
 _NUDGES, _ROUNDS = 4, 20
 
 
@@ -70,6 +71,13 @@ def uphill_side(problem: Problem) -> Array:
         if problem.design.outputs
         else namespace(y).sign(problem.loss.wrong_way(1 + 0 * y, y))
     )
+
+
+def at_infinity(problem: Problem, z: Array, slope: Array, typical: Array) -> Array:
+    """The predictions, with those that are spent at the end of their tails."""
+    if not problem.loss.has_tails:
+        return z
+    return z - _FAR * spent_rows(problem, slope, typical) * uphill_side(problem)
 
 
 def escape(

@@ -10,7 +10,7 @@ from jaxlin.design import Design
 from jaxlin.judge.balance import Bound, Claim, by_newton, by_penalty
 from jaxlin.judge.duals import Concomitant, Dual, Piecewise, Smooth
 from jaxlin.judge.gap import Yardstick, leniency
-from jaxlin.judge.separation import escape, spent_rows, uphill_side
+from jaxlin.judge.separation import at_infinity, escape
 from jaxlin.judge.typical import null_loss, some_rows, typical
 from jaxlin.losses import Huber, OfResidual, PiecewiseLinear, Quantile
 from jaxlin.problem.curvature import Curvature, total
@@ -18,7 +18,6 @@ from jaxlin.problem.problem import Problem, stack_kinks
 
 EPS = float(np.finfo(float).eps)
 UNAVOIDABLE = 100 * EPS  # the relative error of a prediction whose terms do not cancel
-_FAR = 700.0  # down a tail: nothing is left of the loss, and nothing overflows
 #: An exact fit is measured against these shares of a typical loss: one is added to its
 #: objective, and the other is left to rounding. For smooth losses, and for kinked ones.
 FLOORS = (1e-10, 1e-13), (1e-6, 1e-9)
@@ -142,7 +141,7 @@ def _by_slopes(
 
 def _at_infinity(problem: Problem, now: _Standing, null: Array) -> _Standing:
     """With the rows that escape at the end of their tails, so that the rest is judged."""
-    z = now.z - _FAR * spent_rows(problem, now.dual.slope, null) * uphill_side(problem)
+    z = at_infinity(problem, now.z, now.dual.slope, null)
     local = problem.evaluate(z)
     dual, gradient = Smooth.of(problem, z, local), problem.design.tdot(local.slope)
     return now._replace(dual=dual, gradient=gradient, scale=now.scale + null)
@@ -227,7 +226,15 @@ def judge(
     yardstick = _yardstick(problem, theta, now, harmless * null)
     tol = xp.maximum(tol, resolution(EPS))
     goal = yardstick.goal(tol)
-    claim = Claim(problem.penalty, theta, now.gradient, yardstick, goal, leniency(tol))
+    claim = Claim(
+        problem.penalty,
+        theta,
+        now.gradient,
+        yardstick,
+        goal,
+        leniency(tol),
+        loss.of_labels or loss.has_tails,
+    )
     bound = _bound(problem.design, now.dual, claim, _samples(problem, now.dual))
     # Once a step shows a gain, there is no point in bounding it.
     shown = (bound.gain > goal) & (not now.dual.is_hint)

@@ -9,12 +9,13 @@ from jaxlin import solvers
 from jaxlin.backend import Array, ratio
 from jaxlin.devices import like_rows
 from jaxlin.judge import Verdict, judge
+from jaxlin.judge.separation import at_infinity
 from jaxlin.judge.verdict import prediction_error
 from jaxlin.plan.solvers import choose
 from jaxlin.problem import least_norm
 from jaxlin.problem.accurate import Factors, accurate_inverse, on_columns
 from jaxlin.problem.data import Data
-from jaxlin.problem.problem import Problem
+from jaxlin.problem.problem import Local, Problem, Trial
 from jaxlin.problem.sums import Sums
 from jaxlin.problem.task import Fit, Task
 from jaxlin.reductions.row_space import row_space, shared_pattern
@@ -109,7 +110,7 @@ class Ladder:
         While the last step's relative `gain` is large, a rough solution will do.
         """
         (problem, index), verdict = self._columns(last), last.verdict
-        theta, design, penalty = last.theta[index], problem.design, problem.penalty
+        theta = last.theta[index]
 
         def whole(own: Array) -> Array:
             theta = np.zeros(len(last.theta))
@@ -125,45 +126,63 @@ class Ladder:
             return
 
         start = problem.probe(problem.offset, theta)[1]
-        downhill = -problem.gradient(start) - penalty.l2 * theta
+        extra = 1e-6 * min(verdict.gap, verdict.scale) / (1 + start.z**2)
+        if gain < 1e-6 and not (problem.least_squares or verdict.escape.any()):
+            # A far row's last trace of curvature can outweigh a whole column's.
+            near = problem.evaluate(
+                at_infinity(problem, start.z, start.local.slope, verdict.scale)
+            )
+            bending = near.curvature.diagonal() > 0
+            if (~bending & (problem.weight > 0)).any():
+                curvature = near.curvature.precise().raised(
+                    extra * bending, problem.weight
+                )
+                model = near._replace(curvature=curvature)
+                own = next(self._newton(problem, theta, start, model, verdict, gain))
+                bold = self.judged(whole(own))
+                if verdict.objective - bold.verdict.objective > 1e-8 * verdict.scale:
+                    yield bold
+                    return
         curvature = (
             start.local.curvature.precise()
             if verdict.escape.any()
             else verdict.curvature
         )
         if not problem.least_squares:  # where the loss is flat, keep the step finite
-            extra = 1e-6 * min(verdict.gap, verdict.scale) / (1 + start.z**2)
             curvature = curvature.raised(extra, problem.weight)
+        model = start.local._replace(curvature=curvature)
+        for own in self._newton(problem, theta, start, model, verdict, gain):
+            yield self.judged(whole(own))
+
+    def _newton(
+        self,
+        problem: Problem,
+        theta: Array,
+        start: Trial,
+        model: Local,
+        verdict: Verdict,
+        gain: float,
+    ) -> Iterator[Array]:
+        """The ends of line searches towards the minimum of the quadratic `model`."""
+        design, penalty = problem.design, problem.penalty
+        downhill = -design.tdot(model.slope) - penalty.l2 * theta
         if penalty.smooth:
             inverse = accurate_inverse(
-                design, curvature, penalty.l2, theta == theta, self.factors, 1e-2
+                design, model.curvature, penalty.l2, theta == theta, self.factors, 1e-2
             )
             targets = iter([theta + inverse(downhill)])
         else:
-            model, scale = (
-                start.local._replace(curvature=curvature),
-                (verdict.scale,) * 2,
-            )
-            targets = (
-                end[0]
-                for end in interior.to_the_end(
-                    problem, theta, scale, model, None, min(0.01 * gain**2, 1e-5)
-                )
-            )
-        for target in targets:
-            target = problem.canonical(target)
+            scale, gap = (verdict.scale,) * 2, min(0.01 * gain**2, 1e-5)
+            ends = interior.to_the_end(problem, theta, scale, model, None, gap)
+            targets = (end[0] for end in ends)
+        longest = 16.0 if penalty.smooth and not verdict.escape.any() else 1.0
+        for target in map(problem.canonical, targets):
             step = target - theta
             descent = abs(downhill @ step - penalty.rough_change(theta, target))
-            length = search(
-                problem,
-                start,
-                theta,
-                target,
-                step,
-                descent,
-                16.0 if penalty.smooth and not verdict.escape.any() else 1.0,
-            )[1].length
-            yield self.judged(whole(target if length == 1 else theta + length * step))
+            length = search(problem, start, theta, target, step, descent, longest)[
+                1
+            ].length
+            yield target if length == 1 else theta + length * step
             if length > 0.5 and gain > 1e-6:
                 return
 
@@ -269,7 +288,8 @@ class Ladder:
             if not np.isfinite(now.optimality):
                 break
             best = last if last.beats(best) else best
-            gain = max(before.objective - now.objective, 0) / now.scale
-            stalled = not (gain > 1e-10 or now.gap < 0.7 * before.gap)
+            earlier, gain = gain, max(before.objective - now.objective, 0) / now.scale
+            # Gains that grow from nothing are those of a far row on its way down a tail.
+            stalled = gain <= min(1e-10, 1.2 * earlier) and now.gap >= 0.7 * before.gap
             idle = 0 if gain > 1e-6 else idle + stalled
         return best, steps

@@ -17,6 +17,8 @@ from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.sums import Sums
 
 _PIECE = 2**21  # entries in a temporary that takes little room
+_FAR = 1e6  # a mean's distance from the ordinary values, in their spacings
+_UNSEEN = 1e3  # the spacing that is assumed where a sample shows none
 
 
 class Moments(NamedTuple):
@@ -137,22 +139,13 @@ class Data:
         """
         if not (self.intercept and self.centre):
             return self
-        sample = self.design.matrix.sample(self._sampled_by, 15)[0]
-        present = sample.present_columns()
-        rows = sample.piece(EVERY, present)
-        suspect = (1e5 * abs(rows[1:6] - rows[:-1][:5]) < abs(rows[1:6])).any(axis=0)
-        if not suspect.any():
+        shift = _among_ordinary(self.matrix.sample(self._sampled_by, 15)[0], self.shift)
+        if shift is self.shift:
             return self
-        rows = np.sort(rows[:, suspect], axis=0)
-        present = np.arange(len(self.shift))[present][suspect]
-        middle, gaps = rows[len(rows) // 2], rows[1:] - rows[:-1]
-        far = ((gaps > 0) & (1e6 * gaps < abs(middle))).any(axis=0)
-        if not far.any():
-            return self
-        step, twin = np.zeros(len(self.shift)), self.replace(row_spaces={})
-        step[present] = middle * far
-        matrix = self.matrix.shifted_exactly(self.design.matrix, step)
-        shift = self.shift + step
+        twin, matrix = (
+            self.replace(row_spaces={}),
+            self.matrix.centred_at(shift, self.shares),
+        )
         twin.centred, twin.robust = (Design(matrix, True, None, shift), shift), twin
         return twin
 
@@ -273,6 +266,31 @@ class Data:
             offset = offset[target]
         y = _pick(self.y, target)
         return Problem(design, y, self.shares, loss, penalty, offset, sums=self.sums)
+
+
+def _among_ordinary(sample: Matrix, mean: Array) -> Array:
+    """`mean`, with the sample's median where the mean is far from all of the sample."""
+    present = sample.present_columns()
+    if present is not EVERY:
+        present = np.union1d(present, np.flatnonzero(abs(mean) > _FAR * _UNSEEN))
+    rows = sample.piece(EVERY, present)
+    near, away = abs(rows[1:6] - rows[:-1][:5]), abs(rows[1:6] - mean[present])
+    suspect = (0.1 * _FAR * near < away).any(axis=0)
+    if not suspect.any():
+        return mean
+    rows, columns = (
+        np.sort(rows[:, suspect], axis=0),
+        np.arange(len(mean))[present][suspect],
+    )
+    middle, gaps = rows[len(rows) // 2], rows[1:] - rows[:-1]
+    # The sample may show no spread, as in a column of mostly zeros.
+    spread = np.where(gaps > 0, gaps, np.inf).min(axis=0, initial=np.inf)
+    far = _FAR * np.minimum(spread, _UNSEEN + abs(middle)) < abs(middle - mean[columns])
+    if not far.any():
+        return mean
+    shift = mean.copy()
+    shift[columns[far]] = middle[far]
+    return shift
 
 
 # One compiled call is several times quicker than a device's eager operations.

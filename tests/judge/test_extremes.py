@@ -17,7 +17,7 @@ from .truth import (
     with_ones,
 )
 
-PLACEHOLDERS = pytest.mark.parametrize("far", [99_999, 1e9, 1e13])
+PLACEHOLDERS = pytest.mark.parametrize("far", [99_999, 1e9, 1e13, 1e15])
 
 
 def patients(loss, far):
@@ -153,6 +153,35 @@ def test_an_offset_that_lacks_its_logarithm(alpha, widest, storage):
     found = model.predict(X, offset=nights)
     assert_allclose(found.sum(), y.sum(), 1e-3)
     assert_allclose(unknowns(model), best, 1e-3, 1e-2)
+
+
+@each_storage
+@pytest.mark.parametrize("far", [1e18, 1e25, 9.97e36, 1e100])
+@pytest.mark.parametrize("flag", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [
+        jl.LogisticRegression(),
+        jl.LogisticRegression(penalty=None),
+        jl.LinearSVC(),
+        jl.LinearSVC(loss="hinge"),
+        jl.LinearSVC(penalty="l1"),
+        jl.PoissonRegressor(alpha=0),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_fill_value_is_fitted_or_reported(model, flag, far, storage):
+    rng = np.random.default_rng(67)
+    X = rng.normal(size=(200, 2))
+    X[:, 0] = 2 * (X[:, 0] > 1.3) if flag else X[:, 0]
+    y = 1.0 * (X[:, 0] + rng.logistic(size=200) > 0)
+    X[0, 0], y[0] = -1e4, 0  # already far enough to cost nothing
+    best = model.fit(X, y).coef_
+    X[0, 0] = -far
+    model.fit(storage(X), y)
+    assert model.converged_ or str(model) != "LogisticRegression()"
+    assert not model.converged_ or abs(model.coef_ - best).max() < 1e-2
 
 
 @pytest.mark.parametrize("power", [1.5, 2])
