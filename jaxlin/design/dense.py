@@ -31,6 +31,11 @@ class Dense(Matrix):
         return self.values.size
 
     @property
+    def traced(self) -> bool:
+        plain = type(self.values) is np.ndarray and self.shift is None
+        return not plain and super().traced
+
+    @property
     def array(self) -> Array:
         return self.values if self.shift is None else None
 
