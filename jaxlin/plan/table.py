@@ -65,7 +65,7 @@ def plan(t: Traits) -> Plan:
 def _route(t: Traits) -> Rung:
     if t.loss == "squared" and t.penalty == "l2":
         return Rung("normal-equations") if by_gram(t) else _iterative(t)
-    if t.loss != "squared" or t.method in ("sag", "saga"):
+    if t.loss != "squared" or _start(t) == "saga":
         return _iterative(t)
     if by_gram(t):  # many targets have no path to follow, but can share products
         return Rung("proximal-gradient" if t.apart else "active-set", ("gram",))

@@ -107,7 +107,7 @@ class _Path:
         if goal.loss in OF_RESIDUAL:
             unit = np.sqrt(size) if goal.loss.startswith("squared") else size
         own, spread = theta[columns], basis.size[:, None]
-        self.reach = max(unit, abs(own * spread)[:-1].max(initial=0))
+        self.reach = max(unit, abs(own * spread)[:-1].max(initial=1e-150))
         lower, upper = goal.lower[columns], goal.upper[columns]
         margin = np.minimum(1e-3 * unit / spread / len(columns), (upper - lower) / 4)
         self.step = (np.clip(own, lower + margin, upper - margin) - own) * spread

@@ -121,7 +121,10 @@ class Goal:
         """`gain` as a share of the objective, less what storing the answer can cost."""
         gain = self.gain(answer, rival, scale)
         if eps > EPS:
-            gain -= 4 * self.rounding_cost(rival, eps)
+            # A rival's rows may just clear a margin that the optimum's lie on.
+            alike = self.blur(answer).max() <= 2 * self.blur(rival).max()
+            own = self.rounding_cost(answer, eps) if alike else 0
+            gain -= max(4 * self.rounding_cost(rival, eps), own)
         gap = gain / self.size(rival)
         return gap if gap > 0 else 0.0
 
