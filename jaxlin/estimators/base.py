@@ -165,7 +165,8 @@ class LinearModel(Reader):
                     "bounds leave no room: a lower bound (zero, with positive=True) is "
                     "above its upper bound."
                 )
-        return Terms(l2_each, l1_each if l1 else None, lower, upper, on_intercept)
+        rough = l1 and (factor is None or factor.any() or not data.centre)
+        return Terms(l2_each, l1_each if rough else None, lower, upper, on_intercept)
 
     def _warm_starts(self, data: Data, count: int) -> list[Any]:
         """For each of `count` outputs, the last fit's coefficients and intercept."""

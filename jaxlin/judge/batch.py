@@ -54,14 +54,17 @@ class _Batch:
         error = prediction_error(self.theta, squares, design.offset_of_unknowns())
         return (0.5 * (design.eps / EPS) ** 2) * error**2
 
-    def _verdicts(self, objective: Array, gap: Array, rounding: Array) -> Verdicts:
+    def _verdicts(
+        self, objective: Array, most: Array, gap: Array, rounding: Array
+    ) -> Verdicts:
+        """The true objective lies between `objective` and `most`."""
         data, (floor, harmless) = self.data, FLOORS[0]
         distinct, place = np.unique(self.targets, return_inverse=True)
         null = null_loss(data.response[distinct], data.shares, Squared())[place]
         size = (data.level**2 + data.variance)[self.targets]
         harmless = harmless * null + 0.5 * UNAVOIDABLE**2 * size
         scale = scale_of(objective, null, null, floor)
-        optimality = Yardstick(objective, scale, rounding, harmless).optimality(gap)
+        optimality = Yardstick(most, scale, rounding, harmless).optimality(gap)
         if data.single:  # the judge reports those that float32 cannot hold
             optimality[is_coarse(rounding, null + scale)] = np.inf
         return optimality, gap
@@ -91,14 +94,13 @@ class _Batch:
         if (share + blur).max() < _NEGLIGIBLE and not data.single:
             return np.sqrt(share), gap
 
+        most = objective + 2 * noise * size
         outward = np.where(
             violation == 0, gradient + penalty.l2 * self.theta, violation
         )
         gradient += np.copysign(noise * np.sqrt(size[:, None] * squares), outward)
-        gap = penalty_gap(
-            penalty, self.theta, gradient, self._granted(squares), objective
-        )
-        return self._verdicts(objective, gap, self._rounding(squares))
+        gap = penalty_gap(penalty, self.theta, gradient, self._granted(squares), most)
+        return self._verdicts(objective, most, gap, self._rounding(squares))
 
     def from_data(self) -> Verdicts:
         data, design, p = self.data, self.data.design, len(self.data.shift)
@@ -134,7 +136,9 @@ class _Batch:
         loss = 0.5 * (fetch(inner(pull, miss))[:, 0] + mean**2)
         objective = loss + penalty(theta)[:, 0]
         gap = penalty_gap(penalty, theta, gradient[:, index], granted, objective)
-        return self._verdicts(objective, gap + 0.5 * mean**2, self._rounding(squares))
+        return self._verdicts(
+            objective, objective, gap + 0.5 * mean**2, self._rounding(squares)
+        )
 
 
 def vouch(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from jaxlin.backend import Array, kernel
+from jaxlin.backend import Array, fetch, kernel
 from jaxlin.design import EVERY
 from jaxlin.devices import to_host
 from jaxlin.problem.data import Data
@@ -18,6 +18,7 @@ from jaxlin.runtime import leverage
 from jaxlin.threads import for_each
 
 _DECADES = 8  # of alpha that one factorisation serves
+_REWHITEN = 1e3  # a condition number, above which the Gram matrix lacks digits
 _DOUBT = 0.35  # the power of eps within which a leverage counts as close to one
 
 
@@ -52,6 +53,19 @@ def _bands(alphas: Array) -> Iterator[Array]:
     return (np.flatnonzero(band == value) for value in np.unique(band))
 
 
+def _rewhitened(data: Data, l2: Array, root: Array) -> tuple[Array, Array]:
+    """A better root of the inverse, and the targets' sums in it, from one more pass."""
+    own, cross = root.T * l2 @ root, 0.0
+    for span in data.pieces(len(root)):
+        rows = (data.design if data.on_device else data.design.rows(span)).dot(root.T)
+        pull = rows * data.shares[span]
+        own = own + fetch(pull @ rows.T)
+        cross = cross + fetch((data.response[:, span] - data.level[:, None]) @ pull.T)
+    values, vectors = np.linalg.eigh(own)
+    turn = vectors / np.sqrt(np.maximum(values, 0.25))
+    return root @ turn, cross @ turn
+
+
 def _many_rows(data: Data, l2: Array, alphas: Array) -> tuple[Array, Array]:
     """Each residual is the ordinary one divided by one less the row's leverage.
 
@@ -60,11 +74,14 @@ def _many_rows(data: Data, l2: Array, alphas: Array) -> tuple[Array, Array]:
     design, moments, n = data.design, data.moments, data.matrix.shape[0]
     # In a basis that whitens one of the penalised problems, all of them are diagonal.
     middle = np.sqrt(alphas.min() * alphas.max())
-    root = factorise(data, middle * l2).root
+    factor = factorise(data, middle * l2)
+    root, cross = factor.root, moments.cross @ factor.root
+    if factor.condition > _REWHITEN:
+        root, cross = _rewhitened(data, middle * l2, root)
     penalised, turn = np.linalg.eigh(root.T * (middle * l2) @ root)
     basis = (root @ turn).T
     shrink = 1 / (1 + (alphas[:, None] / middle - 1) * penalised.clip(0, 1))
-    coef = (shrink[:, None] * (moments.cross @ basis.T)).reshape(-1, len(basis))
+    coef = (shrink[:, None] * (cross @ turn)).reshape(-1, len(basis))
     response, shares = (
         to_host(data.response) - data.level[:, None],
         to_host(data.shares),
@@ -72,13 +89,15 @@ def _many_rows(data: Data, l2: Array, alphas: Array) -> tuple[Array, Array]:
     result = np.empty((len(alphas), len(response), n))
     doubtful = np.empty((len(alphas), n), bool)
 
+    doubt = max(design.eps**_DOUBT, min(1e4 * factor.condition * design.eps, 0.1))
+
     def fill(span: Any) -> None:
         rows = (design if data.on_device else design.rows(span)).dot(basis)
         fitted, reach = map(to_host, _project(rows, coef, shrink))
         miss = response[:, span] - fitted.reshape(len(alphas), len(response), -1)
         slack = 1 - reach * shares[span]
         np.divide(miss, slack[:, None], out=result[..., span])
-        doubtful[:, span] = slack < design.eps**_DOUBT
+        doubtful[:, span] = slack < doubt
 
     if data.on_device:
         fill(slice(None))

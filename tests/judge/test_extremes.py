@@ -6,6 +6,12 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import jaxlin as jl
+from jaxlin.design import store
+from jaxlin.judge.batch import vouch
+from jaxlin.problem.data import Data
+from jaxlin.problem.regulariser import Terms
+from jaxlin.problem.task import Fit, Task
+from jaxlin.runtime.fit import fitting
 from tests.certificate import Objective, value
 
 from .truth import (
@@ -225,3 +231,21 @@ def test_an_additive_poisson_model_with_a_mean_of_zero(seed, storage):
     model = jl.TweedieRegressor(power=1, link="identity", alpha=0).fit(storage(X), y)
     assert model.predict(X).min() >= 0
     assert_allclose(deviance(unknowns(model)), best.fun, 1e-6)
+
+
+def test_an_exact_fit_is_not_vouched_for_by_sums_that_cancel():
+    rng = np.random.default_rng(68)
+    X = rng.normal(size=(30, 3))
+    y = X @ [1.0, 2, 3]
+    data = Data(store(X, float), y[None], intercept=False)
+    assert data.moments
+    task = Task(jl.losses.Squared(), Terms())
+    near = Fit(np.array([1.0, 2, 3 + 5e-8]), 0.0, False, np.inf, 1, "cholesky")
+    with fitting(data):
+        assert not vouch(data, data, [task], [near], 0)
+
+
+def test_penalty_factors_of_zero_leave_the_least_norm():
+    x = np.arange(9.0)
+    model = jl.Lasso(penalty_factor=[0, 0]).fit(np.c_[x, x], 2 * x + np.cos(x))
+    assert_allclose(*model.coef_)

@@ -124,6 +124,9 @@ DIFFERENCES = {
         "class_weights": r"ACTUAL: array\(\[-1\]\)",
         "sample_weights": r"ACTUAL: array\(\[-1\]\)",
     },
+    "The fit is optimal within so few iterations, and so does not warn.": {
+        "max_iter": "DID NOT WARN",
+    },
     "max_iter must be at least 1.": {"zero_max_iter": "'max_iter' parameter"},
     "RidgeClassifier refuses data of one class, as the other classifiers do.": {
         "model_pipeline_same_dense_and_sparse": "only one class",
