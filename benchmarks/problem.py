@@ -47,6 +47,7 @@ class Problem:
     alphas: np.ndarray
     call: str
     on_device: bool
+    single: bool  # The numbers are exact in float32.
 
     @property
     def fit_params(self) -> dict[str, Any]:
@@ -59,7 +60,7 @@ class Problem:
     @property
     def alpha(self) -> float:
         """The penalty's strength beside the *mean* loss, as most peers define it."""
-        if self.estimator == "LogisticRegression":
+        if self.estimator in ("LogisticRegression", "LinearSVC"):
             return 1 / (self.params.get("C", 1.0) * self.rows)
         alpha = self.params.get("alpha", 1.0)
         return alpha / self.rows if self.estimator == "Ridge" else alpha
@@ -72,6 +73,9 @@ class Problem:
 
 def build(workload: Workload, folder: Path) -> Problem:
     X, y = load(folder)
+    if single := workload.form == "single":
+        X = X.astype(np.float32).astype(float)
+        y = y.astype(np.float32).astype(y.dtype)
     params = dict(workload.params)
     alphas = np.geomspace(1e6, 1e-2, workload.n_alphas)
     if workload.shrink is not None:
@@ -101,6 +105,5 @@ def build(workload: Workload, folder: Path) -> Problem:
         case "weighted":
             weights = np.random.default_rng(1).uniform(0.1, 2, len(y))
     on_device = workload.form == "device"
-    return Problem(
-        X, y, weights, workload.estimator, params, alphas, workload.call, on_device
-    )
+    estimator, call = workload.estimator, workload.call
+    return Problem(X, y, weights, estimator, params, alphas, call, on_device, single)

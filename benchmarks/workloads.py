@@ -104,6 +104,24 @@ SHAPES = [
     W("jit-grad", MEDIUM, "Ridge", 1, {"alpha": 5_000.0}, call="grad"),
 ]
 
+SOLVE = [
+    W(f"solve-{name}", data, estimator, 0.8, peers=("estimator",), form="single",
+      **{"call": "solve", **options})
+    for name, data, estimator, options in [
+        ("ridge", TALL, "Ridge", {}),
+        ("lasso-tall", TALL, "Lasso", {"shrink": 0.05}),
+        ("logistic", TALL_BINARY, LOGISTIC, {}),
+        ("logistic-l1", TALL_BINARY, LOGISTIC,
+         {"params": {"l1_ratio": 1.0}, "shrink": 0.05}),
+        ("softmax", Data(50_000, 100, "classes", 10), LOGISTIC, {}),
+        ("lasso-small", Data(300, 1_200), "Lasso", {"shrink": 0.05}),
+        ("lasso-wide", WIDE, "Lasso", {"shrink": 0.05}),
+        ("lasso-path", WIDE, "Lasso", {"call": "path", "shrink": 0.01, "n_alphas": 100}),
+        ("hinge", Data(100_000, 100, "binary"), "LinearSVC",
+         {"params": {"loss": "hinge"}}),
+    ]
+]
+
 GPU = [
     W("gpu-ridge", HUGE, "Ridge", 2, peers=("sklearn_gpu",), form="device"),
     W("gpu-logistic", HUGE_BINARY, LOGISTIC, 2, peers=("sklearn_gpu",), form="device"),
@@ -118,6 +136,7 @@ GROUPS = {
     "estimators": ESTIMATORS,
     "small": SMALL,
     "shapes": SHAPES,
+    "solve": SOLVE,
     "gpu": GPU,
 }
 WORKLOADS = {w.name: w for group in GROUPS.values() for w in group}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 # Adapter: the distributions that it needs, the one whose version is reported first.
 DISTRIBUTIONS = {
     "jaxlin": ("jax",),
+    "estimator": ("jax",),
     "sklearn": ("scikit-learn",),
     "sklearn_gpu": ("scikit-learn", "torch"),
     "intelex": ("scikit-learn-intelex",),

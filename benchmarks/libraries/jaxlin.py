@@ -14,31 +14,43 @@ from benchmarks.problem import Problem
 
 def settings(p: Problem) -> dict[str, Setting]:
     traced = p.call in ("vmap", "solve", "path", "grad")
-    run = _function(p) if traced else _estimator(p)
+    run = _function(p) if traced else estimator(p)
     return {"default": Setting(lambda _: run())}
 
 
-def _estimator(p: Problem) -> Callable[[], Any]:
+def estimator(p: Problem) -> Callable[[], Any]:
     cls, X, y = getattr(jl, p.estimator), p.X, p.y
     if p.on_device:
         with jax.enable_x64(True):
             X, y = jax.block_until_ready(jax.device_put((X, y)))
-    if p.call == "sweep":
+    if p.call in ("sweep", "path"):
         return lambda: jl.sweep(cls(**p.params), X, y, alpha=p.alphas)
-    if p.call == "fit":
+    if p.call in ("fit", "solve"):
         return lambda: cls(**p.params).fit(X, y, **p.fit_params)
     model = cls(**p.params).fit(X, y)
     rows = X if p.call == "predict" else X[:1]
     return lambda: model.predict(rows)
 
 
+def _loss(p: Problem) -> jl.losses.Loss:
+    if p.estimator == "LinearSVC":
+        hinge = p.params.get("loss") == "hinge"
+        return jl.losses.Hinge() if hinge else jl.losses.SquaredHinge()
+    if p.estimator == "LogisticRegression":
+        classes = int(p.y.max()) + 1
+        return jl.losses.Multinomial(classes) if classes > 2 else jl.losses.Logistic()
+    return jl.losses.Squared()
+
+
 def _function(p: Problem) -> Callable[[], Any]:
     penalty = jl.penalties.L1 if p.l1_ratio else jl.penalties.L2
-    logistic = p.estimator == "LogisticRegression"
-    loss = jl.losses.Logistic() if logistic else jl.losses.Squared()
+    model = {"loss": _loss(p), "intercept_penalty": float(p.estimator == "LinearSVC")}
+    data = p.X, p.y
+    if p.single:
+        data = jax.block_until_ready([jnp.array(a, jnp.float32) for a in data])
 
     def solve(X: jax.Array, y: jax.Array) -> Any:
-        return jl.solve(X, y, loss=loss, penalty=penalty(p.alpha))
+        return jl.solve(X, y, penalty=penalty(p.alpha), **model)
 
     def path(X: jax.Array, y: jax.Array) -> Any:
         return jl.path(X, y, p.alphas, penalty=penalty(1.0))
@@ -54,11 +66,14 @@ def _function(p: Problem) -> Callable[[], Any]:
     compiled = jax.jit(functions[p.call])
 
     def run() -> Any:
-        with jax.enable_x64(True):
-            out = compiled(p.X, p.y)
+        with jax.enable_x64(not p.single):
+            out = compiled(*data)
             if p.call == "grad":
                 return float(out)
-            return Fitted(np.asarray(out.coef), np.asarray(out.intercept))
+            coef = np.asarray(out.coef)
+            return Fitted(
+                coef.T if p.call == "solve" else coef, np.asarray(out.intercept)
+            )
 
     return run
 
