@@ -27,7 +27,7 @@ def classical(X, y):
 
 
 intervals = {
-    "classical": np.array(list(map(classical, Xs, ys))),
+    "classical": np.array(list(map(classical, Xs, ys, strict=False))),
     "bootstrap": jax.lax.map(lambda data: bootstrap(*data), (Xs, ys), batch_size=20),
 }
 print(f"95% intervals for a slope of {SLOPE}, on the first data set")

@@ -5,23 +5,21 @@ and branches are staged for XLA. With NumPy they are Python's own, so nothing co
 shapes may change, and a branch that is not taken costs nothing.
 """
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
+from collections.abc import Callable, Iterator
+from typing import Any, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
-import jaxlib
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 
-Array: TypeAlias = Any  # a NumPy array, a JAX array or a tracer
-Namespace: TypeAlias = Any
-LinearMap: TypeAlias = Callable[[Array], Array]
-T = TypeVar("T")
-
-#: JAX 0.10 still has a code generator for the CPU that compiles twice as fast.
-OLD_EMITTERS = jaxlib.__version__.startswith("0.10.")
+type Array = Any  # a NumPy array, a JAX array or a tracer
+type Namespace = Any
+type LinearMap = Callable[[Array], Array]
 
 # Asking for `jax.Array` is slow, and a small fit asks hundreds of times.
 _HOST = frozenset([np.ndarray, np.float64, np.bool_, float, int, bool, type(None)])
@@ -33,6 +31,13 @@ def namespace(*arrays: Any) -> Namespace:
         if type(array) not in _HOST and isinstance(array, jax.Array):
             return jnp
     return np
+
+
+@contextlib.contextmanager
+def promoting() -> Iterator[None]:
+    """NumPy's broadcasting and JAX's usual promotion of types, which a caller may forbid."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def is_traced(*trees: Any) -> bool:
@@ -53,7 +58,7 @@ def fetch(array: Array) -> Array:
     return jax.device_get(array)[()]
 
 
-def _program(
+def _program[T](
     function: Callable[..., T], jit: Callable[..., Any], *signature: Any
 ) -> Callable[..., T]:
     # JAX keeps compiled code while the function lives, so each gets its own.
@@ -66,7 +71,7 @@ _loops = functools.lru_cache(32)(_program)
 _kernels = functools.lru_cache(512)(_program)
 
 
-def bounded_jit(
+def bounded_jit[T](
     function: Callable[..., T], large: bool = False, **options: Any
 ) -> Callable[..., T]:
     """`jax.jit` that keeps programs only for the shapes that were used most recently."""
@@ -82,7 +87,7 @@ def bounded_jit(
     return call
 
 
-def kernel(function: Callable[..., T]) -> Callable[..., T]:
+def kernel[T](function: Callable[..., T]) -> Callable[..., T]:
     """Compile `function` as one unit when its first argument lives on a device."""
     compiled = bounded_jit(function)
 
@@ -97,7 +102,7 @@ def kernel(function: Callable[..., T]) -> Callable[..., T]:
     return dispatch
 
 
-def loop(
+def loop[T](
     xp: Namespace, going: Callable[[T], Array], body: Callable[[T], T], state: T
 ) -> T:
     if xp is jnp:
@@ -107,23 +112,44 @@ def loop(
     return state
 
 
-def branch(xp: Namespace, test: Array, yes: Callable[[], T], no: Callable[[], T]) -> T:
+def branch[T](
+    xp: Namespace, test: Array, yes: Callable[[], T], no: Callable[[], T]
+) -> T:
     if xp is jnp and not isinstance(test, bool):
         return jax.lax.cond(test, yes, no)
     return yes() if test else no()
 
 
-def only_if(test: Array, compute: Callable[[], T], otherwise: T) -> T:
-    """A traced branch that `vmap` skips unless some member of the batch needs it."""
-    traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
+#: Whether any member of a `vmap` batch is true. The answer is not batched itself.
+_any_member = Primitive("any_member")
+_any_member.def_impl(lambda test: test)
+_any_member.def_abstract_eval(lambda test: test)
+mlir.register_lowering(_any_member, lambda _, test: [test])
+batching.primitive_batchers[_any_member] = lambda tests, _: (
+    _any_member.bind(tests[0].any()),
+    None,
+)
 
-    def once(state: tuple[Array, T]) -> tuple[Array, T]:
-        # Tying the inputs to the loop keeps XLA from hoisting the work out of it.
-        going, inputs = jax.lax.optimization_barrier((state[0], traced.consts))
-        results = jax.core.eval_jaxpr(traced.jaxpr, inputs)
-        return ~going, jax.tree.unflatten(jax.tree.structure(shapes), results)
 
-    return jax.lax.while_loop(lambda state: state[0], once, (test, otherwise))[1]
+def only_if[T](test: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """A branch that `vmap` skips unless some member of the batch needs it."""
+    if not isinstance(test, jax.core.Tracer):
+        return compute() if test else otherwise
+
+    def where_needed() -> T:
+        return choose(test, compute(), otherwise)
+
+    needed = _any_member.bind(test)
+    if not isinstance(needed, jax.core.Tracer):  # outside `jit`
+        return where_needed() if needed else otherwise
+    return jax.lax.cond(needed, where_needed, lambda: otherwise)
+
+
+def choose[T](test: Array, yes: T, no: T) -> T:
+    """`pick` for whole trees."""
+    if isinstance(test, bool | np.bool_):
+        return yes if test else no
+    return jax.tree.map(lambda a, b: jnp.where(test, a, b), yes, no)
 
 
 def pick(test: Array, yes: Array, no: Array) -> Array:
@@ -162,6 +188,20 @@ def inner(a: Array, b: Array) -> Array:
     if a.ndim == b.ndim == 1:
         return a @ b
     return namespace(a, b).vecdot(a, b)[..., None]
+
+
+def highest(values: Array, count: int) -> Array:
+    """The places of the `count` highest values, in no order."""
+    if namespace(values) is np:
+        return np.argpartition(-values, count - 1)[:count]
+    return jax.lax.top_k(values.astype("float32"), count)[1]  # other types are sorted
+
+
+def add_at(index: Array, values: Array, size: int) -> Array:
+    """The sums of the `values` that share each `index`."""
+    if namespace(values) is np:
+        return np.bincount(index, values, size)
+    return jax.ops.segment_sum(values, index, size)
 
 
 def ratio(top: Array, bottom: Array) -> Array:

@@ -53,12 +53,6 @@ def batched_on_cpu(
     return function
 
 
-def solve_square(matrix: Array, rhs: Array) -> Array:
-    """`jnp.linalg.solve` for one vector, safe to batch and with all its derivatives."""
-    solve = batched_on_cpu(jnp.linalg.solve)
-    return jax.lax.custom_linear_solve(
-        lambda x: matrix @ x,
-        rhs,
-        lambda _, b: solve(matrix, b),
-        lambda _, b: solve(matrix.T, b),
-    )
+def on_one_cpu() -> bool:
+    """Slices would gather sharded data, and a trace cannot always tell if it is."""
+    return jax.default_backend() == "cpu" and jax.device_count() == 1

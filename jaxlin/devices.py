@@ -14,7 +14,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxlin.backend import Array, on_device
+from jaxlin.backend import Array, on_device, promoting
 
 _HOST = 1, 3, 11  # DLPack's codes for ordinary memory, and that pinned by CUDA or ROCm
 _NUMPY = np.ndarray, np.generic  # recent scalars have DLPack too
@@ -32,7 +32,12 @@ def without_mesh() -> contextlib.AbstractContextManager[Any]:
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
     """64-bit mode, and float32 products that are not TF32, in this thread only."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"), without_mesh():
+    with (
+        jax.enable_x64(True),
+        jax.default_matmul_precision("highest"),
+        without_mesh(),
+        promoting(),
+    ):
         yield
 
 
@@ -40,6 +45,10 @@ def default_device() -> Any:
     """Where JAX computes. Asking starts its backend, after which a forked child hangs."""
     device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
     return jax.local_devices(backend=device)[0] if isinstance(device, str) else device
+
+
+def has_float64() -> bool:
+    return default_device().platform.lower() not in ("tpu", "metal")
 
 
 def accelerator() -> Any:
@@ -137,7 +146,7 @@ def _along_rows(X: Array, axis: int) -> Any:
 
 def to_host(values: Any) -> Any:
     """A row-sized vector on the host, whole even if other processes hold parts of it."""
-    if not is_device_array(values):
+    if not is_device_array(values) or isinstance(values, jax.core.Tracer):
         return values
     values = adopt(values)
     if on_device(values) and not values.is_fully_addressable:

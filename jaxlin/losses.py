@@ -7,8 +7,9 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxlin.backend import Array, Frozen, clip, namespace, static
+from jaxlin.backend import Array, Frozen, clip, namespace, promoting, static
 
 __all__ = [
     "EpsilonInsensitive",
@@ -49,7 +50,10 @@ class Loss(Frozen):
 
     def __call__(self, z: Array, y: Array) -> Array:
         """The loss of each row."""
-        return self.derivatives(namespace(z, y, *vars(self).values()).asarray(z), y)[0]
+        with promoting():
+            return self.derivatives(
+                namespace(z, y, *vars(self).values()).asarray(z), y
+            )[0]
 
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         """Each row's value and its first and second derivatives in `z`."""
@@ -219,7 +223,7 @@ class Logistic(Loss):
 
 
 class Multinomial(Loss):
-    """Softmax cross-entropy. `z` has one column per class.
+    """Softmax cross-entropy. `z` has the classes along its last axis.
 
     The solvers' methods take the classes along the first axis, where sums over them
     are fast, and `derivatives` gives the probabilities in place of the curvature.
@@ -230,13 +234,15 @@ class Multinomial(Loss):
     of_labels = True
 
     def __call__(self, z: Array, y: Array) -> Array:
-        return self.derivatives(namespace(z, y).asarray(z).T, y)[0]
+        xp = namespace(z, y)
+        with promoting():
+            return self.derivatives(xp.moveaxis(xp.asarray(z), -1, 0), xp.asarray(y))[0]
 
     def admits(self, y: Array) -> Array:
         return self._is_label(y).any(axis=0)
 
     def _is_label(self, y: Array) -> Array:
-        return namespace(y).arange(self.n_classes, dtype="int32")[:, None] == y
+        return np.arange(self.n_classes, dtype="int32").reshape(-1, *[1] * y.ndim) == y
 
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         xp = namespace(z, y)
@@ -333,7 +339,9 @@ class Tweedie(_LogLink):
         xp = namespace(z, y, self.power)
         log_mean = z if self.link == "log" else xp.log(z)
         a, b = 2 - self.power, 1 - self.power
-        up, down = xp.exp(a * log_mean), y * xp.exp(b * xp.where(y == 0, 0, log_mean))
+        # Where y is zero its factor must stay finite, yet is its derivative.
+        exponent = xp.where(y == 0, xp.fmin(b * log_mean, 80), b * log_mean)
+        up, down = xp.exp(a * log_mean), y * xp.exp(exponent)
         safe_a, safe_b = a + (a == 0), b + (b == 0)
         log_y = xp.log(xp.where(y > 0, y, 1))
         error = log_mean - log_y

@@ -7,13 +7,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from jaxlin.progress import rows_read
-
-T = TypeVar("T")
 
 _WORTH_SHARING = 1e7  # multiplications in a matrix product
 
@@ -63,7 +61,7 @@ _is_worker = contextvars.ContextVar("is_worker", default=False)
 _owns_blas = contextvars.ContextVar("owns_blas", default=False)
 
 
-def _in_pool(call: Callable[[], T]) -> Future[T]:
+def _in_pool[T](call: Callable[[], T]) -> Future[T]:
     """Start `call` on one of our threads, or make it here if they take no more work."""
     limited = _owns_blas.get()
 
@@ -82,7 +80,9 @@ def _in_pool(call: Callable[[], T]) -> Future[T]:
         return done
 
 
-def share_out(work: Callable[[Iterator[slice]], T], count: int, block: int) -> list[T]:
+def share_out[T](
+    work: Callable[[Iterator[slice]], T], count: int, block: int
+) -> list[T]:
     """Split `range(count)` among the threads; each calls `work` on its own blocks."""
     if _is_worker.get() or (count <= block and rows_read.get() is None):
         return [work(slice(i, min(i + block, count)) for i in range(0, count, block))]

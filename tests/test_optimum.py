@@ -12,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 import jaxlin as jl
 from jaxlin.design import blocks
 from jaxlin.problem import float32_copy
-from jaxlin.reductions import near_kinks
 from jaxlin.solvers.newton import hessians
 from tests.certificate import Objective, value, violation
 from tests.problems import KINDS, MODELS, targets
@@ -319,17 +318,15 @@ def make_tall(kind, rows):
 
 @pytest.mark.parametrize("name", ["hinge", "l1 hinge", "svr", "quantile", "median"])
 @pytest.mark.parametrize("kind", ["plain", "one-hot", "degenerate", "outlier"])
-def test_rows_far_from_a_kink_may_be_merged(kind, name, monkeypatch):
-    rng, X, ys = make_tall(kind, 900)
+def test_rows_far_from_a_kink_may_be_merged(kind, name, capsys):
+    rng, X, ys = make_tall(kind, 8200)
     X[:, 0] *= np.arange(len(X)) < 5  # a rare column, which the near rows can miss
     weight, offset = rng.integers(0, 4, len(X)) * 1.0, 0.1 * rng.normal(size=len(X))
     model, target, goal = MODELS[name](1e-3, weight.sum())
-    monkeypatch.setattr(near_kinks, "_FEW", 0)
-    merged, merge = [], near_kinks._merged
-    monkeypatch.setattr(near_kinks, "_merged", lambda *a: merged.append(1) or merge(*a))
+    model.set_params(verbose=2)
     y = ys[target]
     assert_optimal(model.fit(X, y, weight), goal, X, y, weight)
-    assert merged
+    assert "plan: near kinks > interior-point" in capsys.readouterr().out
     if target == "real":
         assert_optimal(model.fit(X, y + offset, weight, offset), goal, X, y, weight)
 

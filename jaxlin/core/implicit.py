@@ -1,222 +1,149 @@
-"""The derivative of a fit, from its optimality condition rather than its iterations."""
+"""The derivative of a fit, from its optimality conditions rather than its iterations."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxlin.backend import Array, only_if, ratio
-from jaxlin.batching import solve_square
-from jaxlin.core.hessian_solves import by_iteration, by_summary
-from jaxlin.core.moments import written_out
+from jaxlin.backend import Array, is_traced, only_if
+from jaxlin.core.conditions import Conditions
+from jaxlin.core.inputs import Inputs
+from jaxlin.core.island import on_island
+from jaxlin.core.shortest import shortest_tangent
+from jaxlin.core.stages import (
+    Found,
+    Outcome,
+    as_model,
+    as_theta,
+    coefficients,
+    each,
+    fitted,
+    joined,
+    shares_gram,
+    split,
+)
 from jaxlin.losses import PiecewiseLinear
-from jaxlin.problem.curvature import Curvature
-from jaxlin.problem.hessian import Operator
-from jaxlin.problem.problem import Problem, stack_kinks
-from jaxlin.problem.regulariser import Regulariser, UserRegulariser
-from jaxlin.solvers.base import Result, Solver
-from jaxlin.solvers.direct import Cholesky
-from jaxlin.solvers.lagrangian import Multipliers
-from jaxlin.solvers.proximal.refinement import run_refined
-
-_MULTIPLIER_ROUNDS = 6
-
-#: Maps (inputs, θ) to the loss's gradient, and inputs to the penalty.
-Gradient = Callable[[Any, Array], Array]
-PenaltyOf = Callable[[Any], Regulariser]
+from jaxlin.plan.traced import plan_of, scaled
+from jaxlin.problem.problem import Problem
+from jaxlin.reductions.gram import gram_of
 
 
 @jax.custom_jvp
-def optimum(problem: Problem, solver: Solver, theta: Array) -> Result:
-    """Run the solver. Of its `work`, only multipliers are kept."""
-
-    def kept(result: Result) -> Result:
-        work = result.work if isinstance(result.work, Multipliers) else None
-        return result._replace(work=work, n_iter=jnp.asarray(result.n_iter, jnp.int32))
-
-    with jax.default_matmul_precision("highest"):
-        if problem.summary is None or not isinstance(solver, Cholesky):
-            return kept(run_refined(solver, problem, theta))
-        quick = solver.from_summary(problem)
-        # NaN is beyond help, and must not slow down the rest of a batch.
-        doubtful = ~quick.converged & ~jnp.isnan(problem.summary.gradient.sum())
-        return only_if(
-            doubtful, lambda: kept(solver.from_data(written_out(problem), theta)), quick
-        )
+def optimum(inputs: Inputs) -> Outcome:
+    return fitted(inputs)
 
 
 @functools.partial(optimum.defjvp, symbolic_zeros=True)
-def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Result, Result]:
-    # Calling `optimum` again, rather than `run`, is what gives higher derivatives.
-    result = optimum(*primals)
-    tree: Any
-    leaves, tree = jax.tree.flatten(primals[0])
-    dots = tree.flatten_up_to(tangents[0])
-    moving = [i for i, dot in enumerate(dots) if not isinstance(dot, SymbolicZero)]
-
-    def rebuild(values: list[Array]) -> Problem:
-        changed = dict(zip(moving, values, strict=True))
-        merged = [changed.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return tree.unflatten(merged)
-
-    values, moves = [leaves[i] for i in moving], [dots[i] for i in moving]
-    tangent = jax.tree.map(_no_tangent, result)
-    # A piecewise-linear loss has no derivative to give without its multipliers.
-    usable = result.work is not None or not isinstance(primals[0].loss, PiecewiseLinear)
-    validity = jnp.where(result.converged & usable, 1, jnp.nan).astype(
-        result.theta.dtype
+def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Outcome, Outcome]:
+    # Calling `optimum` again, rather than `fitted`, is what gives higher derivatives.
+    (inputs,), outcome = primals, optimum(*primals)
+    dots = jax.tree.leaves(tangents[0])
+    moves = [
+        None
+        if isinstance(dot, SymbolicZero) or jax.typeof(dot).dtype == jax.dtypes.float0
+        else jnp.asarray(dot)
+        for dot in dots
+    ]
+    if not (is_traced(outcome.refused) or outcome.refused):  # so the optimum is unique
+        inputs = inputs.replace(least_norm=False)
+    (coef, intercept), model, slopes = on_island(
+        _tangents, inputs, outcome.found, outcome.refused, moves
     )
-    with jax.default_matmul_precision("highest"):
-        if result.work is None:
-            d_theta = _smooth_tangent(rebuild, values, moves, result.theta)
-        else:
-            d_theta, d_slope = _kinked_tangent(rebuild, values, moves, result)
-            tangent = tangent._replace(work=tangent.work._replace(slope=d_slope))
-    return result, tangent._replace(theta=validity * d_theta)
-
-
-def _no_tangent(value: Array) -> Array:
-    if jnp.issubdtype(value.dtype, jnp.floating):
-        return jnp.zeros_like(value)
-    return np.zeros(value.shape, jax.dtypes.float0)
-
-
-def _smooth_tangent(
-    rebuild: Callable[[Any], Problem], values: Any, moves: Any, theta: Array
-) -> Array:
-    def gradient(values: Any, theta: Array) -> Array:
-        problem = written_out(rebuild(values))
-        slope = problem.loss.derivatives(problem.predict(theta), problem.y)[1]
-        return problem.design.tdot(problem.weight * slope)
-
-    fixed, at = jax.lax.stop_gradient((rebuild(values), theta))
-    curvature = fixed.evaluate(written_out(fixed).predict(at)).curvature
-    respond = _response(
-        gradient, lambda v: rebuild(v).penalty, values, theta, fixed, curvature
+    solution, found, refused = jax.tree.map(_no_tangent, outcome)
+    solution = solution.replace(coef=coef, intercept=intercept)
+    return outcome, Outcome(
+        solution, found._replace(model=model, slopes=slopes), refused
     )
-    return respond(moves)
 
 
-def _kinked_tangent(
-    rebuild: Callable[[Any], Problem], values: Any, moves: Any, result: Result
-) -> tuple[Array, Array]:
-    """Rows on a kink stay on it. Their multipliers' tangents are found by iteration.
+def _no_tangent(value: Array) -> SymbolicZero:
+    return SymbolicZero(jax.typeof(value).to_tangent_aval())
 
-    This is the augmented Lagrangian method again, applied to the linearised problem.
-    """
-    theta, (slope, on_kink, width) = result.theta, result.work
-    fixed = jax.lax.stop_gradient(rebuild(values))
-    width = jax.lax.stop_gradient(width) * min(1, fixed.design.eps**0.5 * 1e6)
-    width = jnp.maximum(width, _least_width(fixed, jax.lax.stop_gradient(result)))
 
-    def slopes(inputs: Any, theta: Array) -> Array:
-        problem, slope = rebuild(inputs[0]), inputs[1]
-        at, left, right = stack_kinks(problem.y, problem.loss)
-        away = problem.predict(theta) - at
-        held = slope + (away - jax.lax.stop_gradient(away)) / width
-        return jnp.where(
-            on_kink, held, jnp.where(2 * slope > left + right, right, left)
+def _tangents(inputs: Inputs, found: Found, refused: Array, moves: list[Array]) -> Any:
+    """`moves` has the tangent of each of the inputs' leaves, or None."""
+    leaves, tree = jax.tree.flatten(inputs)
+    values = [
+        None if move is None else leaf for leaf, move in zip(leaves, moves, strict=True)
+    ]
+    still = lax.stop_gradient(inputs)
+    # It is zero, but a cotangent that reaches it reaches every input.
+    anything = sum(0 * move.sum(dtype=float) for move in moves if move is not None)
+
+    def output(output: Array, found: Found) -> Any:
+        whole = still.member(output).problem()
+        route = plan_of(whole, None).routes[0]
+        gram = (
+            gram_of(whole, shares_gram(inputs))
+            if route.reductions == ("gram",)
+            else None
         )
 
-    def gradient(inputs: Any, theta: Array) -> Array:
-        problem = rebuild(inputs[0])
-        return problem.design.tdot(problem.weight * slopes(inputs, theta).sum(axis=0))
-
-    curvature = Curvature(
-        fixed.weight * on_kink.sum(axis=0).astype(theta.dtype) / width
-    )
-    inputs = values, slope
-    respond = _response(
-        gradient, lambda i: rebuild(i[0]).penalty, inputs, theta, fixed, curvature
-    )
-
-    def improve(d_slope: Array, _: None) -> tuple[Array, Array]:
-        d_theta = respond((moves, d_slope))
-        return jax.jvp(slopes, (inputs, theta), ((moves, d_slope), d_theta))[1], d_theta
-
-    d_slope, d_thetas = jax.lax.scan(
-        improve, jnp.zeros_like(slope), length=_MULTIPLIER_ROUNDS
-    )
-    return d_thetas[-1], d_slope
-
-
-def _least_width(fixed: Problem, result: Result) -> Array:
-    """Narrower kinks would leave no digits for columns whose coefficients cancel."""
-    theta, weight = result.theta, fixed.weight * result.work.on_kink.sum(axis=0)
-    l2 = fixed.penalty.l2
-    reach = (fixed.design.squares(weight) * (l2 > 0)) @ theta**2
-    return 0.01 * fixed.design.eps * ratio(reach, l2 @ theta**2)
-
-
-def _response(
-    gradient: Gradient,
-    penalty_of: PenaltyOf,
-    inputs: Any,
-    theta: Array,
-    fixed: Problem,
-    curvature: Curvature,
-) -> Callable[[Any], Array]:
-    """The linear map from a change of the inputs to the change of the optimum."""
-    eps, summary = fixed.design.eps, fixed.summary
-    hessian = (
-        Operator.of(fixed.design, curvature) if summary is None else summary.hessian
-    )
-    # This keeps derivatives finite where the optimum is not unique.
-    share: Array = 16 * eps
-    if isinstance(fixed.loss, PiecewiseLinear):  # its curvature would swamp a ridge
-        share = jnp.where(fixed.penalty.l2 > 0, eps**1.25, share)
-    jitter = share * hessian.diagonal + (hessian.diagonal + fixed.penalty.l2 == 0)
-    if isinstance(fixed.penalty, UserRegulariser):
-        step = fixed.penalty.common_step(1 / (hessian.diagonal + jitter))
-
-        def fixed_point(inputs: Any, moved: Array) -> Array:
-            slope = gradient(inputs, moved) + jitter * (
-                moved - jax.lax.stop_gradient(theta)
+        def fit(alpha: Array, found: Found) -> tuple[Array, Array]:
+            fixed = scaled(whole, None if alpha is None else still.alphas[alpha])
+            # A piecewise-linear loss has no derivative to give without its multipliers.
+            usable = found.slopes is not None or not isinstance(
+                fixed.loss, PiecewiseLinear
             )
-            return moved - penalty_of(inputs).prox(moved - step * slope, step)
+            valid = found.converged & usable
 
-        jacobian = jax.jacfwd(fixed_point, 1)(inputs, theta)
-        return lambda moves: (
-            -solve_square(
-                jacobian,
-                jax.jvp(lambda i: fixed_point(i, theta), (inputs,), (moves,))[1],
+            def tame(tree: Any) -> Any:
+                """Numbers with which an invalid fit turns a zero cotangent into no NaN."""
+                return jax.tree.map(
+                    lambda a: jnp.where(valid, a, jnp.ones_like(a)), tree
+                )
+
+            def pose(values: list[Array]) -> Problem:
+                merged = [
+                    a if new is None else new
+                    for a, new in zip(leaves, values, strict=True)
+                ]
+                own = jax.tree.unflatten(tree, merged).member(output, alpha)
+                return (
+                    tame(own.replace(matrix=None, solver=None))
+                    .replace(matrix=own.matrix)
+                    .problem(fixed)
+                )
+
+            theta = jnp.where(valid, as_theta(fixed, joined(found.model)), 0)
+            slopes = tame(joined(found.slopes))
+            conditions = Conditions(
+                fixed, gram, *lax.stop_gradient((theta, slopes)), valid
             )
-        )
+            d_theta, d_slopes = conditions.tangents(pose, values, moves, theta, slopes)
+            if inputs.least_norm:
+                shortest = functools.partial(
+                    shortest_tangent, fixed, pose, values, moves, theta, d_theta
+                )
+                d_theta = only_if(
+                    refused & valid & ~fixed.penalty.l2.any(), shortest, d_theta
+                )
+            at = fixed.replace(
+                design=fixed.design.replace(
+                    offsets=jnp.nan_to_num(fixed.design.offsets)
+                )
+            )
+            d_model = jax.jvp(functools.partial(as_model, at), (theta,), (d_theta,))[1]
+            d_model = jnp.where(valid, d_model, 0) + _nan_unless(
+                valid, jnp.broadcast_to(anything, d_model.shape)
+            )
+            return split(d_model, inputs.dtype), split(d_slopes, inputs.dtype)
 
-    low, high = fixed.penalty.face(theta)
-    free = (low < theta) & (theta < high)
-    if summary is None:
-        solve = by_iteration(fixed, hessian, jitter, free)
-    else:
-        solve = by_summary(fixed, jitter, free)
+        return each(inputs.counts[1], fit, False, found)
 
-    def stationarity(inputs: Any, theta: Array) -> Array:
-        return free * (gradient(inputs, theta) + penalty_of(inputs).slope(theta))
+    model, slopes = each(inputs.counts[0], output, True, found)
+    return coefficients(inputs, model), model, slopes
 
-    def pinned(inputs: Any) -> Array:
-        penalty, held = penalty_of(inputs), jnp.zeros_like(theta)
-        for bound in (penalty.lower, penalty.upper):
-            held = held if bound is None else jnp.where(theta == bound, bound, held)
-        return held
 
-    curve = jax.linearize(lambda theta: stationarity(inputs, theta), theta)[1]
-
-    def respond(moves: Any) -> Array:
-        if fixed.penalty.lower is None and fixed.penalty.upper is None:
-            d_pinned = 0.0
-            push = jax.jvp(lambda i: stationarity(i, theta), (inputs,), (moves,))[1]
-        else:
-            d_pinned = jax.jvp(pinned, (inputs,), (moves,))[1]
-            push = jax.jvp(stationarity, (inputs, theta), (moves, d_pinned))[1]
-        return d_pinned - jax.lax.custom_linear_solve(
-            lambda v: curve(free * v) + jnp.where(free, jitter, 1) * v,
-            push,
-            lambda matvec, rhs: solve(matvec, free * rhs) + ~free * rhs,
-            symmetric=True,
-        )
-
-    return respond
+def _nan_unless(valid: Array, zeros: Array) -> Array:
+    """Zeros, or NaN for an invalid fit. In reverse, a cotangent of zero stays zero."""
+    return lax.custom_linear_solve(
+        lambda x: x,
+        zeros,
+        lambda _, x: jnp.where(valid, 0, np.nan) + jnp.zeros_like(x),
+        lambda _, x: jnp.where(valid | (x == 0), 0, np.nan) + jnp.zeros_like(x),
+    )

@@ -1,110 +1,22 @@
-"""From what callers pass to a `Problem`. Shapes are checked; values never raise."""
+"""From what callers pass to a `Problem`."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
 
-from jaxlin.aligned import aligned_zeros
 from jaxlin.backend import Array, Frozen, is_traced, static
-from jaxlin.design import Design, Matrix, Sparse, for_trace
-from jaxlin.losses import Loss, Multinomial
-from jaxlin.penalties import Penalty, Separable
+from jaxlin.core.arrays import as_floats, as_matrix, refuse_lossy_float32, staged
+from jaxlin.core.own_loss import as_loss
+from jaxlin.design import Design, Matrix, widened
+from jaxlin.losses import Loss, Multinomial, PiecewiseLinear, Squared
+from jaxlin.penalties import L2, Penalty, Separable
+from jaxlin.problem.by_prox import regulariser
 from jaxlin.problem.problem import Problem
-from jaxlin.problem.regulariser import lay_out
-
-_LARGE = 2**22  # bytes: NumPy asks for huge pages from here on
-
-
-def as_floats(values: Any, name: str) -> Array:
-    """A floating array. Host data stays on the host until a compiled call takes it."""
-    if isinstance(values, jax.Array) or is_traced(values):
-        values = jnp.asarray(values)
-        if jnp.iscomplexobj(values):
-            raise ValueError(f"{name} must be real, but it is complex.")
-        least = jnp.float32 if jnp.issubdtype(values.dtype, jnp.floating) else float
-        dtype = jax.dtypes.canonicalize_dtype(values.dtype)
-        return _on_mesh(values.astype(jnp.result_type(dtype, least)))
-    values = np.asarray(values)
-    if values.dtype.kind not in "biufO":
-        raise ValueError(f"{name} must hold real numbers, not {values.dtype}.")
-    narrow = values.dtype.kind == "f" and values.itemsize <= 4
-    return values.astype(np.float32 if narrow else np.float64, copy=False)
-
-
-def _on_mesh(values: Array) -> Array:
-    """Under `jax.set_mesh`, JAX 0.10 needs this to give a cotangent the right mesh."""
-    whole = is_traced(values) and not any(jax.typeof(values).sharding.spec)
-    if whole and jax.sharding.get_abstract_mesh().explicit_axes:
-        return jax.sharding.reshard(values, jax.sharding.PartitionSpec())
-    return values
-
-
-def staged(value: Any) -> Any:
-    """Host data in the precision that JAX will give it, ready for a compiled call."""
-    if not isinstance(value, np.ndarray):
-        return value
-    dtype = jax.dtypes.canonicalize_dtype(value.dtype)
-    if value.nbytes < _LARGE or jax.default_backend() != "cpu":
-        return value.astype(dtype, copy=False)
-    # JAX's own copy takes three times as long, in page faults.
-    copy = aligned_zeros(value.shape, dtype)
-    copy[...] = value
-    return copy
-
-
-def refuse_lossy_float32(values: Any, name: str) -> None:
-    """Refuse host data whose variation would not survive JAX's cast to float32."""
-    if jax.config.jax_enable_x64 or getattr(values, "dtype", None) == np.float32:  # type: ignore[attr-defined]
-        return
-    if sparse.issparse(values):
-        values = sparse.csc_array(values)
-        values = values[:, np.diff(values.indptr) == values.shape[0]].toarray()
-    if not isinstance(values, np.ndarray):
-        return
-    sample = values[:: 1 + len(values) // 2000].reshape(-1, *values.shape[1:])
-    with np.errstate(all="ignore"):
-        spread = (sample - sample[0]).std(axis=0)
-        lost = ((sample.astype(np.float32) - sample) ** 2).mean(axis=0) ** 0.5
-    if ((spread > 0) & (lost > 1e-4 * spread)).any():
-        raise ValueError(
-            f"{name} has values that vary by too little, beside their size, for float32, "
-            "and JAX's 64-bit mode is off. Subtract their mean first, or call "
-            "jax.config.update('jax_enable_x64', True), or use an estimator."
-        )
-
-
-def as_matrix(X: Any) -> Matrix:
-    if isinstance(X, Matrix):
-        return X
-    if sparse.issparse(X) or hasattr(X, "nse"):
-        return Sparse.of(X)
-    X = as_floats(X, "X")
-    if X.ndim != 2:
-        raise ValueError(
-            f"X must have shape (rows, features), but has shape {X.shape}."
-        )
-    return for_trace(X)
-
-
-class _Function(Loss):
-    """A loss given as any callable."""
-
-    function: Any
-
-    def __call__(self, z: Array, y: Array) -> Array:
-        return self.function(z, y)
-
-
-def as_loss(loss: Any) -> Loss:
-    if isinstance(loss, Loss):
-        return loss
-    if isinstance(loss, type) or not callable(loss):
-        raise ValueError(f"loss must be like losses.Squared(), but is {loss!r}.")
-    is_pytree = not jax.tree_util.all_leaves([loss])
-    return _Function(loss if is_pytree else jax.tree_util.Partial(loss))
+from jaxlin.problem.regulariser import Regulariser
+from jaxlin.problem.sums import Sums
+from jaxlin.solvers import Solver
 
 
 def as_penalty(penalty: Any, n_features: int) -> Penalty | None:
@@ -135,7 +47,13 @@ class Inputs(Frozen):
     loss: Loss
     penalty: Penalty | None
     intercept_penalty: Array  # None where it is known to be zero
+    alphas: Array  # of a path
+    solver: Solver | None
+    start: tuple[Array, Array] | None  # coefficients and intercept
     fit_intercept: bool = static()
+    #: Whether every coefficient is known to be penalised, and whether in some fit none is.
+    holds: bool = static()
+    least_norm: bool = static()
 
     @classmethod
     def of(
@@ -148,8 +66,11 @@ class Inputs(Frozen):
         offset: Any,
         fit_intercept: bool,
         intercept_penalty: Any,
+        alphas: Array = None,
+        solver: Any = None,
+        init: Any = None,
     ) -> "Inputs":
-        matrix, y, loss = as_matrix(X), as_floats(y, "y"), as_loss(loss)
+        matrix, y = as_matrix(X), as_floats(y, "y")
         n, p = matrix.shape
         if not n or not p:
             raise ValueError(
@@ -161,67 +82,138 @@ class Inputs(Frozen):
                 f"y must hold one {'label' if coupled else 'value or row'} for each of "
                 f"the {n} rows of X, but has shape {y.shape}."
             )
+        if not (solver is None or isinstance(solver, Solver)):
+            raise ValueError(
+                f"solver must be None or like solvers.Newton(), not {solver!r}."
+            )
         refuse_lossy_float32(X if matrix.array is None else matrix.array, "X")
         refuse_lossy_float32(y, "y")
-        outputs = (n, loss.n_classes) if isinstance(loss, Multinomial) else y.shape
-        weight = _per_row(sample_weight, "sample_weight", {(), (n,)})
-        offset = _per_row(offset, "offset", {(), (n,), outputs})
+        outputs = (n, loss.n_classes) if coupled else y.shape
+        if init is not None and np.shape(init.coef) != (p, *outputs[1:]):
+            raise ValueError(
+                f"init.coef has shape {np.shape(init.coef)}, not {(p, *outputs[1:])}."
+            )
         penalty = as_penalty(penalty, p)
         known = not is_traced(intercept_penalty)
         if penalty is None or not fit_intercept or (known and not intercept_penalty):
             intercept_penalty = None
         elif not isinstance(penalty, Separable):
             raise ValueError("intercept_penalty needs an L1, L2 or ElasticNet penalty.")
+        holds, vanishes = _known_strength(penalty, alphas)
         inputs = cls(
             matrix,
             y,
-            weight,
-            offset,
-            loss,
+            _per_row(sample_weight, "sample_weight", {(), (n,)}),
+            _per_row(offset, "offset", {(), (n,), outputs}),
+            as_loss(loss, n),
             penalty,
             intercept_penalty,
+            alphas,
+            solver,
+            None if init is None else (init.coef, init.intercept),
             bool(fit_intercept),
+            holds,
+            vanishes and not isinstance(loss, PiecewiseLinear),
         )
         return jax.tree.map(staged, inputs)
 
     @property
     def dtype(self) -> Any:
-        return jnp.result_type(self.matrix.dtype)
+        """That of the results."""
+        return self.matrix.dtype
 
-    def shares(self) -> Array:
+    @property
+    def centred(self) -> bool:
+        return self.fit_intercept and self.intercept_penalty is None
+
+    @property
+    def counts(self) -> tuple[int | None, int | None]:
+        """The outputs that are fitted apart, which a user's penalty may forbid, and alphas."""
+        apart = self.y.ndim == 2 and isinstance(self.penalty, Separable | None)
+        return self.y.shape[1] if apart else None, None if self.alphas is None else len(
+            self.alphas
+        )
+
+    def member(self, output: Array, alpha: Array = None) -> "Inputs":
+        """Those of the output and the alpha at these places; None leaves all."""
+        inputs = self
+        if output is not None:
+            offset = (
+                self.offset[:, output] if np.ndim(self.offset) == 2 else self.offset
+            )
+            start = jax.tree.map(lambda a: a[..., output], self.start)
+            inputs = inputs.replace(y=self.y[:, output], offset=offset, start=start)
+        if alpha is None or self.penalty is None:
+            return inputs
+        penalty = jax.tree.map(_widened, self.penalty).scaled(self.alphas[alpha])
+        return inputs.replace(penalty=penalty, alphas=None)
+
+    def shares(self, dtype: Any) -> Array:
         """The row weights, scaled to sum to one."""
-        weight = 1.0 if self.weight is None else self.weight
-        weight = jnp.full(len(self.y), weight, self.dtype)
+        if self.weight is None:
+            return jnp.full(len(self.y), 1 / len(self.y), dtype)
+        weight = jnp.full(len(self.y), self.weight, dtype)
         return jnp.where(weight >= 0, weight, jnp.nan) / weight.sum()
 
-    def on_intercept(self) -> tuple[Array, Array]:
-        """The intercept's L1 and L2 strengths: a multiple of the features' mean ones."""
-        if self.intercept_penalty is None or not isinstance(self.penalty, Separable):
-            return 0.0, 0.0
-        l1, l2 = self.penalty.strengths()
-        factor = self.intercept_penalty
-        return 0.0 if l1 is None else factor * jnp.mean(l1), factor * jnp.mean(l2)
+    def regulariser(self) -> Regulariser:
+        """The intercept's strengths are a multiple of the features' mean ones."""
+        penalty = regulariser(self.penalty).replace(holds=self.holds)
+        if self.intercept_penalty is None:
+            return penalty
+        own = (
+            0.0 if a is None else self.intercept_penalty * jnp.mean(a)
+            for a in (penalty.l1, penalty.l2)
+        )
+        return penalty.replace(on_intercept=tuple(own))
 
-    def design(self) -> tuple[Design, Array]:
-        """The design, centred if a free intercept allows it, and the shift."""
-        matrix, shift = self.matrix, jnp.zeros(self.matrix.shape[1], self.dtype)
-        if self.fit_intercept and self.intercept_penalty is None:
-            matrix, shift = matrix.centred(self.shares())
+    def problem(self, like: Problem | None = None) -> Problem:
+        """In float64. Its design's `offsets` are what centring took from the columns.
+
+        One that is `like` another shares its centring, and is for differentiating.
+        """
+        matrix = widened(self.matrix, float, differentiable=like is not None)
+        given = jax.tree.map(_widened, self.replace(matrix=None))
+        # XLA would take seconds to fold sums of equal weights.
+        weight = jax.lax.optimization_barrier(given.shares(float))
+        shift = jnp.zeros(matrix.shape[1])
+        if self.centred and like is None:
+            # Least squares has so few passes that it takes its shift from a few rows.
+            brief = isinstance(self.loss, Squared) and self.solver is None
+            even = brief and self.weight is None
+            matrix, shift = matrix.centred(np.float64(1) if even else weight)
+        elif self.centred and like is not None:
+            shift = jnp.nan_to_num(like.design.offsets)
+            matrix = matrix.centred_at(shift, like.weight)
         outputs = self.y.shape[1] if self.y.ndim == 2 else None
         if isinstance(self.loss, Multinomial):
             outputs = self.loss.n_classes
-        return Design(matrix, self.fit_intercept, outputs), shift
+        design = Design(matrix, self.fit_intercept, outputs, shift)
+        offset = (
+            None if self.offset is None else jnp.zeros(len(self.y)) + given.offset.T
+        )
+        y = jnp.where(given.loss.admits(given.y.T) | (weight == 0), given.y.T, jnp.nan)
+        # What no solver reads of these sums is not compiled.
+        sums = Sums(squares=design.replace(outputs=None).squares(weight))
+        penalty = given.regulariser()
+        if like is None or penalty.separable:
+            penalty = penalty.over(design, lambda: sums.squares)
+        else:
+            penalty = like.penalty.replace(penalty=given.penalty)
+        return Problem(design, y, weight, given.loss, penalty, offset, sums)
 
-    def problem(self, design: Design) -> Problem:
-        dtype = self.dtype
-        penalty = lay_out(self.penalty, design, jnp, dtype, self.on_intercept())
-        loss = jax.tree.map(lambda a: jnp.asarray(a, dtype), self.loss)
-        offset = self.offset
-        if offset is not None:
-            offset = (jnp.zeros(len(self.y), dtype) + offset.T).astype(dtype)
-        y = self.y.T.astype(dtype)
-        y = jnp.where(loss.admits(y) | (self.shares() == 0), y, jnp.nan)
-        return Problem(design, y, self.shares(), loss, penalty, offset)
+
+def _widened(value: Array) -> Array:
+    return value.astype(float) if jnp.issubdtype(value.dtype, jnp.floating) else value
+
+
+def _known_strength(penalty: Penalty | None, alphas: Array) -> tuple[bool, bool]:
+    if not isinstance(penalty, Separable):
+        return penalty is not None, penalty is None
+    if is_traced(penalty.alpha, alphas):
+        return False, False
+    positive = np.outer(1 if alphas is None else alphas, penalty.alpha) > 0
+    smooth = isinstance(penalty, L2) and penalty.lower is None and penalty.upper is None
+    return bool(positive.all()), smooth and not positive.any(axis=1).all()
 
 
 def _per_row(values: Any, name: str, shapes: set[tuple[int, ...]]) -> Array:

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin.backend import Array
-from jaxlin.batching import batched_on_cpu
-from jaxlin.core.compilation import SMALL, compiled
-from jaxlin.core.inputs import as_floats, refuse_lossy_float32, staged
-from jaxlin.core.solve import with_any_mesh
+from jaxlin.batching import batched_on_cpu, on_one_cpu
+from jaxlin.core.arrays import as_floats, refuse_lossy_float32, staged
+from jaxlin.core.island import Chunks, on_island
 from jaxlin.linalg.pseudoinverse import pseudoinverse, row_basis
 from jaxlin.linalg.traced_qr import qr
 
@@ -28,21 +27,21 @@ def lstsq(A: Any, b: Any) -> tuple[Array, Array, Array, Array]:
         )
     refuse_lossy_float32(A, "A")
     refuse_lossy_float32(b, "b")
-    return compiled(_placed, A.size <= SMALL)(staged(A), staged(b))
-
-
-def _placed(A: Array, b: Array) -> tuple[Array, Array, Array, Array]:
-    return with_any_mesh(_lstsq, A)(A, b)
+    most = (
+        1 if on_one_cpu() else None
+    )  # not every derivative's LAPACK call is safe to batch
+    x, residual, rank, singular = on_island(
+        _lstsq, staged(A), staged(b), chunks=Chunks(most)
+    )
+    return x, residual, rank.astype(int), singular
 
 
 def _lstsq(A: Array, b: Array) -> tuple[Array, Array, Array, Array]:
-    with jax.default_matmul_precision("highest"):
-        b = b.astype(A.dtype)
-        inverse, rank = _inverse(A)
-        x = inverse @ b
-        x = x + inverse @ (b - A @ x)
-        residual = ((b - A @ x) ** 2).sum(axis=0)
-        return x, residual, rank, _singular_values(A)
+    b = b.astype(A.dtype)
+    inverse, rank = _inverse(A)
+    x = inverse @ b
+    x = x + inverse @ (b - A @ x)
+    return x, ((b - A @ x) ** 2).sum(axis=0), rank.astype(A.dtype), _singular_values(A)
 
 
 @jax.custom_jvp

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlin.backend import Array, Frozen
-from jaxlin.core.inputs import as_matrix, staged
+from jaxlin.backend import Array, Frozen, promoting
+from jaxlin.core.arrays import as_matrix, refuse_lossy_float32, staged
 
 
 class Solution(Frozen):
@@ -40,15 +40,12 @@ def linear(X: Any, coef: Array, intercept: Array) -> Array:
     coef = jnp.asarray(coef)
     if getattr(X, "ndim", 2) == 1:
         return linear(X[None], coef, intercept)[0]
-    matrix = jax.tree.map(staged, as_matrix(X))
+    matrix = as_matrix(X)
+    refuse_lossy_float32(X if matrix.array is None else matrix.array, "X")
     if matrix.shape[1] != len(coef):
         raise ValueError(f"X has {matrix.shape[1]} columns, but coef has {len(coef)}.")
-    with jax.default_matmul_precision("highest"):
+    matrix = jax.tree.map(staged, matrix)
+    with jax.default_matmul_precision("highest"), promoting():
         return (
-            matrix.astype(
-                jnp.result_type(jax.dtypes.canonicalize_dtype(matrix.dtype), coef)
-            )
-            .dot(coef.T)
-            .T
-            + intercept
+            matrix.astype(jnp.result_type(matrix.dtype, coef)).dot(coef.T).T + intercept
         )

@@ -7,6 +7,7 @@ from jaxlin.design.matrix import EVERY, Matrix
 from jaxlin.design.sampling import draw_rows
 from jaxlin.design.sparse import Sparse
 from jaxlin.design.storage import accelerated, for_trace, store
+from jaxlin.design.widened import widened
 
 __all__ = [
     "EVERY",
@@ -19,4 +20,5 @@ __all__ = [
     "for_trace",
     "require_finite",
     "store",
+    "widened",
 ]

@@ -1,12 +1,12 @@
 """A matrix laid out so that a compiled loop can read any few of its rows."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxlin.backend import OLD_EMITTERS, Array, Frozen, namespace, static
+from jaxlin.backend import Array, Frozen, namespace, static
 from jaxlin.design import products
 
 # On a CPU and on an accelerator: the entries that are read in the time it takes to start
@@ -36,6 +36,18 @@ class DenseRows(Frozen):
     values: Array
     shift: Array
     accelerated: bool = static(default=False)
+
+    @property
+    def by_columns(self) -> bool:
+        """Whether scattered rows are slow to read, on the host."""
+        return self.values.flags.fnc
+
+    def gather(self, index: Array, out: Array) -> None:
+        """On the host, copy the `values` at `index` to the top of `out`."""
+        if self.values.flags.c_contiguous and self.values.dtype == out.dtype:
+            self.values.take(index, 0, out[: len(index)], "clip")
+        else:
+            out[: len(index)] = self.values[index]
 
     def take(self, index: Array, live: Array) -> _DenseBatch:
         """The rows at `index`. Those that are not `live` may come back as anything."""
@@ -76,8 +88,8 @@ class BorrowedRows(DenseRows):
         place = early * index + late * (index - end + self.first)
         others = self.rest.at[place].get(mode="clip")
         values = jnp.where((early | late)[:, None], others, rows(starts))
-        # With a shift, products multiply and sum, which later JAX runs faster.
-        nothing = None if OLD_EMITTERS else jnp.zeros_like(self.shift)
+        # With a shift, products multiply and sum, which XLA runs faster.
+        nothing = jnp.zeros_like(self.shift)
         return _DenseBatch(values.astype(self.shift.dtype) - self.shift, nothing)
 
 
@@ -89,6 +101,8 @@ class SparseRows(Frozen):
     pointer: Array  # where each row's tiles start, and where the last row's end
     shift: Array
     per_row: int = static()  # about how many tiles a row has
+
+    accelerated: ClassVar[bool] = False
 
     def take(self, index: Array, live: Array) -> "_SparseBatch":
         first, last = self.pointer[index], self.pointer[index + 1]
@@ -114,7 +128,7 @@ class SparseRows(Frozen):
         )
 
 
-Rows: TypeAlias = DenseRows | SparseRows
+type Rows = DenseRows | SparseRows
 
 
 class _SparseBatch(Frozen):

@@ -1,5 +1,6 @@
 """Dense storage: a NumPy array, a tracer, or a block on a device."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from jaxlin.backend import Array, fetch, namespace
 from jaxlin.design import products
+from jaxlin.design.batches import DenseRows, Rows
 from jaxlin.design.finite import require_finite
 from jaxlin.design.matrix import EVERY, Matrix
 
@@ -60,13 +62,16 @@ class Dense(Matrix):
         return self.replace(values=(self.values - shift).astype(self.dtype, copy=False))
 
     def centred(self, weight: Array) -> tuple[Self, Array]:
-        weight = (
-            namespace(weight).broadcast_to(weight, len(self.values))
-            if not weight.ndim
-            else weight
-        )
-        shift = products.column_means(self.values, self.shift, weight)
-        if namespace(shift) is not np:
+        values, xp = self.values, namespace(self.values, weight)
+        if xp is not np and not weight.ndim and self.picks_rows:
+            # An outlier among 4·√n rows moves their mean by a quarter of a deviation at most.
+            count = min(4 * math.isqrt(len(values)), max(2**18 // values.shape[1], 16))
+            some = self.rows(slice(None, None, max(len(values) // count, 1))).toarray()
+            shift = some[0] + (some - some[0]).mean(axis=0)
+        else:
+            weight = weight if weight.ndim else xp.broadcast_to(weight, len(values))
+            shift = products.column_means(values, self.shift, weight)
+        if xp is not np:
             shift = jax.lax.stop_gradient(shift)  # the optimum does not depend on it
         return self.replace(values=self.values - shift), shift
 
@@ -89,6 +94,19 @@ class Dense(Matrix):
     def columns(self, index: Array) -> Self:
         shift = None if self.shift is None else self.shift[index]
         return self.replace(values=products.columns(self.values, index), shift=shift)
+
+
+class Uncopied(Dense):
+    """Its shift and precision are only recorded, so that there is no second copy."""
+
+    def astype(self, dtype: Any) -> Self:
+        return self.replace(shift=self.shift.astype(dtype))
+
+    def shifted(self, shift: Array) -> Self:
+        return self.replace(shift=(self.shift + shift).astype(self.dtype))
+
+    def batches(self) -> Rows:
+        return DenseRows(self.values, self.shift, jax.default_backend() != "cpu")
 
 
 _ONES = np.ones((1, 0), "float32"), np.ones((1, 1), "float32")

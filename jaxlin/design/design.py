@@ -1,6 +1,5 @@
 """The design that solvers see: a matrix and the intercept, for one output or several."""
 
-import functools
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -39,7 +38,7 @@ class Design(Frozen):
 
     @property
     def eps(self) -> float:
-        return _eps(self.matrix.dtype)
+        return self.matrix.eps
 
     @property
     def by_blocks(self) -> Any:
@@ -121,11 +120,6 @@ class Design(Frozen):
     def namespace(self) -> Namespace:
         """Where the solver's own work runs: under the trace, or else on the host."""
         return jnp if self.matrix.traced else np
-
-
-@functools.cache
-def _eps(dtype: Any) -> float:
-    return float(np.finfo(dtype).eps)
 
 
 @kernel

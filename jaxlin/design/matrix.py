@@ -1,5 +1,6 @@
 """All that the rest of jaxlin knows about a storage."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
@@ -11,9 +12,15 @@ from jaxlin.design.batches import DenseRows, Rows
 from jaxlin.design.finite import require_finite
 from jaxlin.design.sampling import draw_rows
 from jaxlin.linalg.tiled_gram import tiled_gram
+from jaxlin.linalg.traced_qr import shard_count
 
 EVERY = slice(None)
 _PIECE = 2**20  # entries in a dense piece that takes little room
+
+
+@functools.cache
+def _eps(dtype: Any) -> float:
+    return float(np.finfo(dtype).eps)
 
 
 class Matrix(Frozen):
@@ -68,6 +75,11 @@ class Matrix(Frozen):
         return self.shape[0] * self.shape[1]
 
     @property
+    def eps(self) -> float:
+        """The relative error of its products."""
+        return _eps(self.dtype)
+
+    @property
     def streamed(self) -> bool:
         """Whether it lies in a file that memory may be too small for."""
         return False
@@ -91,7 +103,17 @@ class Matrix(Frozen):
     def traced(self) -> bool:
         return is_traced(self)
 
+    @property
+    def picks_rows(self) -> bool:
+        """Whether a few rows are cheap to get, as they are not if they are sharded."""
+        alone = not self.traced or max(map(shard_count, jax.tree.leaves(self))) == 1
+        return alone and not self.sparse and self.device_array is None
+
     # Other forms of the same matrix.
+
+    def rough(self) -> "Matrix":
+        """With quicker products that keep fewer digits, if it has such."""
+        return self
 
     def astype(self, dtype: Any) -> Self:
         """With products in another precision."""
@@ -108,7 +130,7 @@ class Matrix(Frozen):
 
         A constant column must become exactly zero. A scalar weight is for every row.
         """
-        xp, n = namespace(weight), self.shape[0]
+        xp, n = namespace(weight, *jax.tree.leaves(self)), self.shape[0]
         weight = xp.broadcast_to(weight, n)
         first = self.tdot(1.0 * (xp.arange(n) == weight.argmax()))
         shift = self.tdot(weight / weight.sum())
@@ -189,8 +211,15 @@ class Matrix(Frozen):
             )
         return total
 
+    def quick_gram(self, weight: Array, ones: bool) -> tuple[Array, float]:
+        """`gram` in the precision of the stored values, and its relative error."""
+        return self.gram(weight, ones), self.eps
+
     def row_gram(self, scale: Array) -> Array:
-        """A·diag(scale²)·Aᵀ, on the host."""
+        """A·diag(scale²)·Aᵀ."""
+        if self.traced:
+            rows = self.toarray() * scale
+            return rows @ rows.T
 
         def read(columns: slice, rows: slice) -> Array:
             block = self.piece(rows, columns)

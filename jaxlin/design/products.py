@@ -1,9 +1,22 @@
 """Products with a dense array less a shift, in the form that each backend runs fastest."""
 
+from typing import Any
+
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxlin.backend import Array, kernel, namespace
+from jaxlin.batching import batched_on_cpu, on_one_cpu
+from jaxlin.design.shards import fold_blocks
+from jaxlin.linalg.traced_qr import shard_count
+
+CACHED = 2**19  # entries in a block on a CPU
+_BLOCK = 2**25  # entries: enough to fill a GPU, and small beside its memory
+_PANEL = 64  # columns
+_NARROW = 12  # columns: a sum for each fits in the registers
+_SHORT = 1000  # rows: a running sum of so few stays accurate
 
 
 def _read(values: Array, shift: Array) -> Array:
@@ -88,12 +101,7 @@ def gram(
     n, p = values.shape
     dtype = (values if shift is None else shift).dtype
     if xp is not np:
-        border = [
-            xp.broadcast_to(ones, (n, ones.size)),
-            *([] if extra is None else [extra.T]),
-        ]
-        block = xp.concatenate([_read(values, shift), *border], axis=1, dtype=dtype)
-        return (block * xp.reshape(weight, (-1, 1)).astype(dtype)).T @ block
+        return gram_by_blocks(values, shift, weight, bool(ones.size), extra, dtype)
     # One buffer, multiplied by its own transpose, gets BLAS's symmetric routine.
     edge = p + ones.size
     width = edge if extra is None else edge + len(extra)
@@ -111,3 +119,69 @@ def gram(
     if not weight.ndim:
         gram *= weight
     return gram
+
+
+def block_height(values: Array) -> int:
+    """The rows that a trace takes at a time. A slice would gather sharded ones."""
+    n, p = values.shape
+    if shard_count(values) > 1:
+        return n
+    return max(CACHED // p, 4 * p) if on_one_cpu() else max(_BLOCK // p, 1)
+
+
+def gram_by_blocks(
+    values: Array, shift: Array, weight: Array, ones: bool, extra: Array, dtype: Any
+) -> Array:
+    """`gram` under a trace. Each block's products are in `dtype`."""
+    n, p = values.shape
+    whole = (values if shift is None else shift).dtype
+    root = jnp.sqrt(jnp.broadcast_to(weight, n)).astype(dtype)
+    border = jnp.ones((int(ones), n), dtype)
+    if extra is not None:
+        border = jnp.concatenate([border, extra], dtype=dtype)
+    # XLA has no symmetric product, but panels of columns can skip the mirrored tiles.
+    large = on_one_cpu() and values.size > CACHED // 4
+    count = min(max(p // _PANEL, 1), 4) if large else 1
+    spans = [slice(p * i // count, p * (i + 1) // count) for i in range(count)]
+
+    def add(cut: Any, fresh: Array, total: Array) -> Array:
+        scale, rows = cut(root, 0) * fresh, _read(cut(values, 0), shift)
+        panels = [rows[:, span].astype(dtype) * scale[:, None] for span in spans]
+        # Joined to the block, the border would spoil a width that suits the GPU's tiles.
+        edge = cut(border, 1) * scale
+        if p <= _NARROW and n <= _SHORT:
+            return total + _tiny_gram(jnp.concatenate([*panels, edge.T], axis=1))
+        tiles = {
+            (i, j): lax.dot_general(panels[i], panels[j], (((0,), (0,)), ((), ())))
+            for i in range(count)
+            for j in range(i + 1)
+        }
+        across = [_thin_product(edge, panel) for panel in panels]
+        gram = [
+            [tiles[i, j] if j <= i else tiles[j, i].T for j in range(count)]
+            + [across[i].T]
+            for i in range(count)
+        ]
+        return total + jnp.block([*gram, [*across, _thin_product(edge, edge.T)]])
+
+    size = p + len(border)
+    return fold_blocks(add, n, block_height(values), jnp.zeros((size, size), whole))
+
+
+def _thin_product(edge: Array, block: Array) -> Array:
+    if len(edge) > 4 or on_one_cpu():
+        return edge @ block
+    return (edge[:, :, None] * block).sum(axis=1)  # a matrix product leaves a GPU idle
+
+
+def _gram_of_each(blocks: Array) -> Array:
+    """For narrow matrices, one loop takes less time than a call to BLAS for each."""
+    terms = [blocks * column for column in jnp.split(blocks, blocks.shape[2], axis=2)]
+    zeros = [np.zeros((), blocks.dtype)] * len(terms)
+    sums = lax.reduce(
+        terms, zeros, lambda a, b: list(map(lax.add, a, b, strict=False)), (1,)
+    )
+    return jnp.stack(sums, axis=1)
+
+
+_tiny_gram = batched_on_cpu(lambda block: block.T @ block, _gram_of_each)

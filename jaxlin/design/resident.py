@@ -9,18 +9,17 @@ import numpy as np
 
 from jaxlin.backend import Array, bounded_jit, fetch, kernel, static
 from jaxlin.design.batches import DenseRows, Rows
-from jaxlin.design.dense import Dense, is_mild
+from jaxlin.design.dense import Dense, Uncopied, is_mild
 from jaxlin.design.matrix import EVERY
-from jaxlin.design.products import column_means
+from jaxlin.design.products import column_means, gram_by_blocks
 from jaxlin.design.sampling import draw_rows
-from jaxlin.design.shards import EVERYWHERE, Shards, fold_blocks
+from jaxlin.design.shards import EVERYWHERE, Shards
 from jaxlin.devices import to_host
 
-_BLOCK = 2**25  # entries: enough to fill a GPU, and small beside its memory
 _CENTRING = 2**22  # entries from which the shift is taken
 
 
-class Resident(Dense):
+class Resident(Uncopied):
     """Centring only records the shift, so that no second copy of X has to stay there."""
 
     mild: bool = static(default=True)  # products may correct for the shift afterwards
@@ -28,12 +27,6 @@ class Resident(Dense):
     @property
     def device_array(self) -> Array:
         return self.values
-
-    def astype(self, dtype: Any) -> Self:
-        return self.replace(shift=self.shift.astype(dtype))
-
-    def shifted(self, shift: Array) -> Self:
-        return self.replace(shift=(self.shift + shift).astype(self.dtype))
 
     def centred_at(self, shift: Array, weight: Array) -> Self:
         return self.shifted(shift).replace(mild=False)
@@ -99,34 +92,14 @@ def _sample(shards: Shards, size: int, values: Array, weight: Array) -> Array:
 def _gram(
     shards: Shards, ones: bool, values: Array, shift: Array, weight: Array, extra: Array
 ) -> Array:
-    border = jnp.ones((int(ones), len(values)), shift.dtype)
-    if extra is not None:
-        border = jnp.concatenate([border, extra], dtype=shift.dtype)
-    root = jnp.sqrt(jnp.broadcast_to(weight, len(values))).astype(shift.dtype)
+    def local(values: Array, shift: Array, weight: Array, extra: Array) -> Array:
+        return shards.total(
+            gram_by_blocks(values, shift, weight, ones, extra, shift.dtype)
+        )
+
     given = shards.along(0), EVERYWHERE, shards.along(0), shards.along(1)
-    summed = shards.map(lambda *a: shards.total(_gram_by_blocks(*a)), given, EVERYWHERE)
-    return summed(values, shift, root, border)
-
-
-def _gram_by_blocks(values: Array, shift: Array, root: Array, border: Array) -> Array:
-    n, p = values.shape
-
-    def add(cut: Any, fresh: Array, sums: list[Array]) -> list[Array]:
-        scale = cut(root, 0) * fresh
-        block = (cut(values, 0).astype(shift.dtype) - shift) * scale[:, None]
-        # Joined to the block, the border would spoil a width that suits the GPU's tiles.
-        edge = cut(border, 1) * scale
-        if len(edge) <= 4:  # a matrix product this thin leaves most of a GPU idle
-            across = (edge[:, :, None] * block).sum(axis=1)
-            corner = (edge[:, None] * edge).sum(axis=2)
-        else:
-            across, corner = edge @ block, edge @ edge.T
-        return jax.tree.map(jnp.add, sums, [block.T @ block, across, corner])
-
-    shapes = (p, p), (len(border), p), (len(border), len(border))
-    zeros = [jnp.zeros(shape, shift.dtype) for shape in shapes]
-    gram, across, corner = fold_blocks(add, n, _BLOCK // p, zeros)
-    return jnp.block([[gram, across.T], [across, corner]])
+    weight = jnp.broadcast_to(weight, len(values))
+    return shards.map(local, given, EVERYWHERE)(values, shift, weight, extra)
 
 
 @kernel

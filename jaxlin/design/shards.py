@@ -1,15 +1,13 @@
 """Compiled code that each device runs on its own rows."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxlin.backend import Array, on_device
-
-T = TypeVar("T")
 
 EVERYWHERE = PartitionSpec()
 
@@ -34,7 +32,7 @@ class Shards(NamedTuple):
     def along_last(self, arrays: Any) -> Any:
         return jax.tree.map(lambda array: self.along(array.ndim - 1), arrays)
 
-    def map(self, work: Callable[..., T], given: Any, made: Any) -> Callable[..., T]:
+    def map[T](self, work: Callable[..., T], given: Any, made: Any) -> Callable[..., T]:
         """`work` on each device's part of arguments and results with these layouts."""
         if self.mesh is None:
             return work
@@ -50,7 +48,7 @@ class Shards(NamedTuple):
         here = live & (place >= 0) & (place < height)
         return place * here, here
 
-    def total(self, sums: T) -> T:
+    def total[T](self, sums: T) -> T:
         """Within `map`: add up the devices' sums."""
         return sums if self.mesh is None else jax.lax.psum(sums, self.axes)
 
@@ -59,7 +57,7 @@ class Shards(NamedTuple):
         return part[None] if self.mesh is None else jax.lax.all_gather(part, self.axes)
 
 
-def fold_blocks(
+def fold_blocks[T](
     add: Callable[[Callable[..., Array], Array, T], T], n_rows: int, most: int, first: T
 ) -> T:
     """Fold `add(cut, fresh, total)` over blocks of up to `most` rows, under a trace.
@@ -69,6 +67,8 @@ def fold_blocks(
     """
     count = -(-n_rows // max(most, 1))
     height = -(-n_rows // count)
+    if count == 1:
+        return add(lambda array, _: array, True, first)
 
     def visit(k: Array, total: T) -> T:
         start = jnp.minimum(k * height, n_rows - height)

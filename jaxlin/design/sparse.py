@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, namespace
+from jaxlin.backend import Array, namespace, promoting
 from jaxlin.design.batches import Rows
 from jaxlin.design.finite import require_finite
 from jaxlin.design.matrix import Shifted
@@ -23,14 +23,17 @@ class Sparse(Shifted):
     @classmethod
     def of(cls, X: Any) -> Self:
         """Convert a SciPy sparse matrix or array, or JAX's BCOO or BCSR."""
-        return cls(Tiled.of(X))
+        with promoting():
+            return cls(Tiled.of(X))
 
     def astype(self, dtype: Any) -> Self:
         shift = None if self.shift is None else self.shift.astype(dtype)
         return self.replace(store=self.store.astype(dtype), shift=shift)
 
     def centred(self, weight: Array) -> tuple[Self, Array]:
-        weight = namespace(weight).broadcast_to(weight, self.shape[0])
+        weight = namespace(weight, *jax.tree.leaves(self)).broadcast_to(
+            weight, self.shape[0]
+        )
         store, removed = self.store.without_offsets(weight)
         mean = store.tdot(weight / weight.sum())
         if namespace(mean) is not np:

@@ -7,25 +7,19 @@ otherwise they are copied once. Nearby row counts share their shapes, and so a k
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxlin.aligned import ALIGNMENT, aligned_zeros
-from jaxlin.backend import OLD_EMITTERS, Array, bounded_jit, on_device
-from jaxlin.design.batches import (
-    BorrowedRows,
-    DenseRows,
-    Rows,
-    power_of_two,
-)
+from jaxlin.backend import Array, bounded_jit, namespace, on_device
+from jaxlin.design.batches import BorrowedRows, DenseRows, Rows, power_of_two
 from jaxlin.design.blocks import SMALL
 from jaxlin.devices import default_device
 from jaxlin.threads import for_each
-
-T = TypeVar("T")
 
 _COPIED = 2**22  # entries: a larger dense matrix is read in place, if it can be
 _HUGE = 2**27  # entries
@@ -33,18 +27,13 @@ _CACHED = 2**16  # entries
 
 
 @functools.cache
-def compiled(
-    function: Callable[..., T], brief: bool, scatters: bool
-) -> Callable[..., T]:
+def compiled[T](function: Callable[..., T], brief: bool) -> Callable[..., T]:
     """`jit` for a long chain of steps on a CPU, each too `brief` for threads or not."""
-    options: dict[str, Any] = {}
-    if brief:  # XLA shares out any gather from a large array, however little it reads
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-    # JAX 0.10 still has XLA's older code generator. It compiles twice as fast, but its
-    # scatters are five times slower.
-    if OLD_EMITTERS and not scatters:
-        options["xla_cpu_use_fusion_emitters"] = False
-    return bounded_jit(function, large=True, compiler_options=options or None)
+    # XLA shares out any gather from a large array, however little it reads.
+    options = (
+        {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if brief else None
+    )
+    return bounded_jit(function, large=True, compiler_options=options)
 
 
 def beside(values: Any) -> contextlib.AbstractContextManager[Any]:
@@ -55,10 +44,6 @@ def beside(values: Any) -> contextlib.AbstractContextManager[Any]:
         return jax.default_device(jax.local_devices(backend="cpu")[0])
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
         return contextlib.nullcontext()
-
-
-def is_accelerated(values: Array) -> bool:
-    return on_device(values) and next(iter(values.devices())).platform != "cpu"
 
 
 def common_seed(seed: int, values: Any) -> int:
@@ -74,6 +59,9 @@ def bucket(n_rows: int) -> int:
 
 
 def padded(array: Array, length: int, axis: int = -1, dtype: Any = None) -> Array:
+    """A copy. Only the host's arrays are ever too short."""
+    if namespace(array) is not np:
+        return jnp.array(array, dtype)
     shape = list(array.shape)
     shape[axis] = length
     room = aligned_zeros(tuple(shape), dtype or array.dtype)
@@ -89,7 +77,8 @@ def _is_plain(values: Array) -> bool:
 
 def needs_huge_copy(rows: Rows) -> bool:
     """Whether `resident` would have to copy more than memory may have room for."""
-    return rows.values.size > _HUGE and not _is_plain(rows.values)
+    values = rows.values
+    return not on_device(values) and values.size > _HUGE and not _is_plain(values)
 
 
 def _by_rows(values: Array, dtype: Any) -> Array:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxlin.backend import Array, on_device
+from jaxlin.backend import Array, is_traced, on_device
 from jaxlin.design.blocks import Blocks, host_matrix
 from jaxlin.design.csr import CSR
 from jaxlin.design.dense import Dense
@@ -29,7 +29,7 @@ def store(X: Any, dtype: Any) -> Matrix:
         return Sparse(CSR.of(X, dtype))
     if on_device(X):
         return Resident(X, np.zeros(X.shape[1], dtype))
-    return host_matrix(X, dtype)
+    return for_trace(X) if is_traced(X) else host_matrix(X, dtype)
 
 
 def accelerated(matrix: Matrix, whole: bool) -> Matrix:
@@ -42,6 +42,6 @@ def accelerated(matrix: Matrix, whole: bool) -> Matrix:
     return matrix.replace(device=device)
 
 
-def for_trace(values: Array, shift: Array = None) -> Matrix:
-    """Storage for a dense array less a shift, which passes through `jit`."""
-    return Dense(values, shift)
+def for_trace(values: Array) -> Matrix:
+    """Storage for a dense array, which passes through `jit`."""
+    return Dense(values)

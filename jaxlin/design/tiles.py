@@ -68,6 +68,11 @@ class Tiled(Frozen):
             X.sum_duplicates()
             return cls(_Tiles.cut(X), _Tiles.cut(X.T.tocsr()))
         X = X.to_bcoo() if X.__class__.__name__ == "BCSR" else X
+        if X.ndim != 2:
+            raise ValueError(
+                f"X must have shape (rows, features), but has shape {X.shape}."
+            )
+        X = X.update_layout(n_batch=0, n_dense=0)
         X = X if X.unique_indices else X.sum_duplicates(nse=X.nse)
         (n, p), (row, column) = X.shape, X.indices.T
         values = X.data[None].astype(jnp.result_type(X.dtype, float))
@@ -100,6 +105,9 @@ class Tiled(Frozen):
     def gram(self, weight: Array) -> Array:
         basis = jnp.eye(self.shape[1], dtype=self.dtype)
         return jax.lax.map(lambda unit: self.tdot(weight * self.dot(unit)), basis)
+
+    def row_gram(self, scale: Array) -> Array:
+        return type(self)(self.by_column, self.by_row).gram(scale**2)
 
     def astype(self, dtype: Any) -> Self:
         return jax.tree.map(

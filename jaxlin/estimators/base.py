@@ -25,7 +25,7 @@ from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
 from jaxlin.estimators.training import Targets, Training
 from jaxlin.estimators.warn import warn_unless_converged
 from jaxlin.problem.data import Data
-from jaxlin.problem.regulariser import Terms
+from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Tick, progress
 from jaxlin.runtime.fit import fitting
@@ -123,7 +123,9 @@ class LinearModel(Reader):
                 model._store(training, own)
         warn_unless_converged(self, [fit for own in fits for fit in own])
 
-    def _task(self, loss: Any, terms: Terms, target: int = 0, **more: Any) -> Task:
+    def _task(
+        self, loss: Any, terms: Regulariser, target: int = 0, **more: Any
+    ) -> Task:
         settings = vars(self)
         random = settings.get("solver") in ("sag", "saga")
         return Task(
@@ -137,10 +139,10 @@ class LinearModel(Reader):
             **more,
         )
 
-    def _terms(self, data: Data, l1: float, l2: float) -> Terms:
+    def _terms(self, data: Data, l1: float, l2: float) -> Regulariser:
         """l1·‖w‖₁ + ½·l2·‖w‖², with whichever per-feature options the model has."""
         settings, p = vars(self), data.matrix.shape[1]
-        on_intercept = 0.0, 0.0
+        on_intercept = None
         if not data.centre:
             scaling = settings["intercept_scaling"]
             on_intercept = l1 / scaling, l2 / scaling**2
@@ -166,7 +168,9 @@ class LinearModel(Reader):
                     "above its upper bound."
                 )
         rough = l1 and (factor is None or factor.any() or not data.centre)
-        return Terms(l2_each, l1_each if rough else None, lower, upper, on_intercept)
+        return Regulariser(
+            l2_each, l1_each if rough else None, lower, upper, on_intercept
+        )
 
     def _warm_starts(self, data: Data, count: int) -> list[Any]:
         """For each of `count` outputs, the last fit's coefficients and intercept."""

@@ -156,13 +156,13 @@ def _read(
 def _plain_loss(model: Any, data: Data, errors: str) -> Loss:
     """The model's loss, provided that the fit is its unconstrained minimum."""
     name, (task,) = type(model).__name__, model._tasks(data)
-    if task.terms.strength():
+    if task.penalty.strength():
         remedy = "penalty=None" if isinstance(model, LogisticRegression) else "alpha=0"
         raise ValueError(
             f"This {name} is penalised. That biases its coefficients, so the usual "
             f"standard errors and p-values do not hold. Refit with {remedy}."
         )
-    bounds = task.terms.lower, task.terms.upper
+    bounds = task.penalty.lower, task.penalty.upper
     if any(bound is not None and np.isfinite(bound).any() for bound in bounds):
         raise ValueError(
             f"This {name} has bounds on its coefficients, which are therefore not "

@@ -253,18 +253,18 @@ def _largest_alphas(data: Data, lasso: ElasticNet, ratios: Array) -> Array:
     Each penalised coefficient then rests at the allowed value that is nearest to zero.
     """
     task = lasso._tasks(data)[0]
-    p, design, terms = data.matrix.shape[1], data.design, task.terms
+    p, design, terms = data.matrix.shape[1], data.design, task.penalty
     l1 = np.broadcast_to(terms.l1, p)
     lower = -np.inf if terms.lower is None else terms.lower
     upper = np.inf if terms.upper is None else terms.upper
     rest = np.where(l1 > 0, np.clip(0.0, lower, upper), 0)
     theta = design.unknowns(np.zeros(p), np.float64(0), data.shift)
     if rest.any() or not l1.all():
-        held = terms._replace(l1=np.where((l1 > 0) & (rest == 0), 1e100, 0))
+        held = terms.replace(l1=np.where((l1 > 0) & (rest == 0), 1e100, 0))
         if rest.any():
             low, high = (np.where(rest, rest, side) for side in (lower, upper))
-            held = held._replace(lower=low, upper=high)
-        fit = fit_all(data, [task._replace(terms=held)])[0]
+            held = held.replace(lower=low, upper=high)
+        fit = fit_all(data, [task._replace(penalty=held)])[0]
         theta = design.unknowns(fit.coef, fit.intercept - data.level[0], data.shift)
     if data.sums.by_gram:
         pull = data.moments.cross[0] - theta @ data.moments.gram

@@ -174,7 +174,7 @@ class LogisticRegression(LogisticModel):
                 raise ValueError(
                     "With two classes, offset and bounds need multi_class='auto'."
                 )
-            terms = terms._replace(l2=terms.l2 / 2)
+            terms = terms.replace(l2=terms.l2 / 2)
             starts = [starts[0] and (2 * starts[0][0], 2 * starts[0][1])]
         return [self._task(Logistic(), terms, k, start=s) for k, s in enumerate(starts)]
 

@@ -6,14 +6,12 @@ import math
 import textwrap
 from collections.abc import Callable, Iterable
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, dataclass_transform
 
 import numpy as np
 
 from jaxlin.backend import is_traced
 from jaxlin.estimators.inputs import refuse_tracers
-
-T = TypeVar("T", bound=type)
 
 
 class Rule(NamedTuple):
@@ -184,7 +182,7 @@ SHARED = {
 
 
 @dataclass_transform(eq_default=False)
-def estimator(cls: T) -> T:
+def estimator[T: type](cls: T) -> T:
     """Build `__init__` from the annotated fields, and list them in the docstring.
 
     A class describes the parameters that are its own in `_parameters`.

@@ -57,7 +57,7 @@ class StochasticModel(StochasticSettings):
         ratio = {"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty or "") or 0.0
         terms = self._terms(data, alpha * ratio, alpha * (1 - ratio))
         if terms.l1 is None and self.penalty in ("l1", "elasticnet"):
-            terms = terms._replace(l1=0.0)  # so that every strength shares one kernel
+            terms = terms.replace(l1=0.0)  # so that every strength shares one kernel
         count = len(data.y)
         source = self._copy(warm_start=self.warm_start or chunked)
         if hasattr(self, "coef_"):

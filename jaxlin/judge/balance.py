@@ -6,14 +6,13 @@ gradient that is left over, which only the penalty's own curvature can answer fo
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlin.backend import (
     Array,
     LinearMap,
-    branch,
     fetch,
     inner,
     loop,
@@ -26,7 +25,7 @@ from jaxlin.design import Design
 from jaxlin.judge.duals import Dual
 from jaxlin.judge.gap import GRANTED, GRANTED_BY_MEAN, Yardstick, penalty_gap
 from jaxlin.linalg.cholesky import cho_solve, cholesky
-from jaxlin.problem.accurate import Stages, on_columns
+from jaxlin.problem.accurate import Stages, factored_inverse, on_columns
 from jaxlin.problem.curvature import Curvature, Softmax
 from jaxlin.problem.regulariser import Regulariser
 
@@ -156,16 +155,14 @@ def _newton(
 
 def _levelled(design: Design, dual: Dual, claim: Claim) -> _Search:
     """The dual point with only the intercepts balanced."""
-    xp, gradient = namespace(claim.theta), claim.gradient
-    move = 0 * dual.slope
+    gradient, move = claim.gradient, 0 * dual.slope
     if design.intercept:
         pull = design.unflatten(gradient)[..., -1]
         move = move + _leveller(design, dual.curvature, claim.penalty)(pull)
         gradient = gradient + design.tdot(dual.curvature.times(move))
     zero, gap = 0 * claim.theta, dual.gap(move)
-    going = xp.asarray(True)[()]
     return _Search(
-        zero, move, gradient, zero, 0 * gap, 0 * gap, gap, gap, going, 0 * going
+        zero, move, gradient, zero, 0 * gap, 0 * gap, gap, gap, np.True_, np.int64(0)
     )
 
 
@@ -177,17 +174,52 @@ def by_penalty(design: Design, dual: Dual, claim: Claim) -> Array:
         start = _levelled(design, dual, claim)
         stiffness = fetch(dual.stiffness(claim.yardstick.scale / claim.leniency).sum())
         gap = start.gap + claim.gap(start.gradient, GRANTED * stiffness * free)
-        return branch(
-            xp,
-            gap <= claim.goal,
-            lambda: pick(fetch(dual.overdrawn(start.move).any()), np.inf, gap),
-            lambda: np.inf + 0 * claim.goal,
+        if xp is np and not gap <= claim.goal:
+            return np.inf
+        return pick(fetch(dual.overdrawn(start.move).any()), np.inf, gap)
+
+    if design.intercept and (xp is not np or free.any()):
+        return levelled()
+    return dual.gap(0 * dual.slope) + claim.gap(claim.gradient, 0.0)
+
+
+def by_prox(design: Design, dual: Dual, claim: Claim) -> Bound:
+    """The gain of a proximal step, and the Newton decrement on the face that it reaches."""
+    xp, theta, gradient = namespace(claim.theta), claim.theta, claim.gradient
+    penalty: Any = claim.penalty
+    # Where the loss is flat, the curvature that its slopes suggest keeps the steps finite.
+    stiffness = dual.stiffness(claim.yardstick.scale / claim.leniency)
+    curvature = dual.curvature
+    diagonal = design.squares(curvature.diagonal() + stiffness)
+    step = penalty.newton_step(diagonal)
+
+    def gain_of(penalty: Any) -> Array:
+        length = penalty.common_step(
+            1 / xp.where(diagonal > 0, diagonal, diagonal.max())
         )
+        new = penalty.prox(theta - length * gradient, length)
+        return abs(inner(gradient, new - theta) + penalty.change(theta, new))
 
-    def as_it_is() -> Array:
-        return dual.gap(0 * dual.slope) + claim.gap(claim.gradient, 0.0)
+    def product(v: Array) -> Array:
+        return design.tdot(curvature.times(design.dot(v)))
 
-    return branch(xp, free.any(), levelled, as_it_is)
+    def invert(ridge: Array, free: Array) -> LinearMap:
+        return factored_inverse(design, curvature, ridge, free)
+
+    point = theta - step * gradient
+    # What rounding may hide of the step counts against the fit.
+    blur = design.eps * abs(theta) * xp.cos(xp.arange(len(theta)) ** 2.0)
+    first = penalty.prox(point, step) - theta + blur
+    respond = penalty.face_inverse(point, step, product, invert, 1e-9)
+    second, found = respond(first / step - product(first))
+    move = design.dot(first + second)
+    gain = (
+        abs(inner(first / step, first + second))
+        + gain_of(penalty)
+        + gain_of(penalty.undivided())
+    )
+    sound = found & ~fetch(dual.overdrawn(move).any())
+    return Bound(pick(sound, gain + dual.gap(move), np.inf), gain / 2, gradient, dual)
 
 
 def _without_far_rows(

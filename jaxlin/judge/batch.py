@@ -9,23 +9,16 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxlin.backend import Array, fetch, inner
-from jaxlin.judge.gap import GRANTED, Yardstick, leniency, penalty_gap
+from jaxlin.judge.gap import penalty_gap
+from jaxlin.judge.least_squares import NEGLIGIBLE, gap_despite, granted, yardstick
 from jaxlin.judge.typical import null_loss
-from jaxlin.judge.verdict import (
-    EPS,
-    FLOORS,
-    UNAVOIDABLE,
-    is_coarse,
-    prediction_error,
-    scale_of,
-)
+from jaxlin.judge.verdict import EPS, is_coarse, prediction_error
 from jaxlin.linalg.cholesky import checked_cholesky
 from jaxlin.losses import Squared
 from jaxlin.problem.data import Data
 from jaxlin.problem.task import Fit, Task, regularisers
 
 _PIECE = 2**21  # entries in the predictions, or the gradients, of several fits
-_NEGLIGIBLE = 1e-16  # a share of the objective that no choice of scale makes count
 
 Verdicts = tuple[Array, Array]  # each fit's optimality and gap
 
@@ -46,9 +39,6 @@ class _Batch:
             self.about_level[:, -1] -= data.level.take(self.targets)
         self.condition = max(fit.condition for fit in fits)
 
-    def _granted(self, squares: Array) -> Array:
-        return max(0.5 / self.condition**2, GRANTED * leniency(self.tol)) * squares
-
     def _rounding(self, squares: Array) -> Array:
         design = self.data.design
         error = prediction_error(self.theta, squares, design.offset_of_unknowns())
@@ -58,15 +48,14 @@ class _Batch:
         self, objective: Array, most: Array, gap: Array, rounding: Array
     ) -> Verdicts:
         """The true objective lies between `objective` and `most`."""
-        data, (floor, harmless) = self.data, FLOORS[0]
+        data = self.data
         distinct, place = np.unique(self.targets, return_inverse=True)
         null = null_loss(data.response[distinct], data.shares, Squared())[place]
         size = (data.level**2 + data.variance)[self.targets]
-        harmless = harmless * null + 0.5 * UNAVOIDABLE**2 * size
-        scale = scale_of(objective, null, null, floor)
-        optimality = Yardstick(most, scale, rounding, harmless).optimality(gap)
+        measure = yardstick(objective, most, rounding, null, size)
+        optimality = measure.optimality(gap)
         if data.single:  # the judge reports those that float32 cannot hold
-            optimality[is_coarse(rounding, null + scale)] = np.inf
+            optimality[is_coarse(rounding, null + measure.scale)] = np.inf
         return optimality, gap
 
     def from_sums(self) -> Verdicts:
@@ -91,15 +80,15 @@ class _Batch:
         gap = 2 * self.condition**2 * (length + noise**2 * len(gram) * size)
         share = gap / objective
         blur = noise**2 * self.uncentred / objective
-        if (share + blur).max() < _NEGLIGIBLE and not data.single:
+        if (share + blur).max() < NEGLIGIBLE and not data.single:
             return np.sqrt(share), gap
 
         most = objective + 2 * noise * size
-        outward = np.where(
-            violation == 0, gradient + penalty.l2 * self.theta, violation
+        blur, bend = (
+            noise * np.sqrt(size[:, None] * squares),
+            granted(self.condition, self.tol),
         )
-        gradient += np.copysign(noise * np.sqrt(size[:, None] * squares), outward)
-        gap = penalty_gap(penalty, self.theta, gradient, self._granted(squares), most)
+        gap = gap_despite(blur, penalty, self.theta, gradient, bend * squares, most)
         return self._verdicts(objective, most, gap, self._rounding(squares))
 
     def from_data(self) -> Verdicts:
@@ -122,7 +111,9 @@ class _Batch:
 
         # Unknowns at zero that no fit pushes beyond its L1 term have nothing to gain.
         for task, each in zip(self.tasks, gradient, strict=True):
-            used |= abs(each[:p]) > (0.0 if task.terms.l1 is None else task.terms.l1)
+            used |= abs(each[:p]) > (
+                0.0 if task.penalty.l1 is None else task.penalty.l1
+            )
         columns: Array = slice(None)
         index: Array = columns
         if not used.all():
@@ -130,12 +121,15 @@ class _Batch:
             index = np.append(columns, np.arange(p, design.size))
         penalty, squares = (
             regularisers(self.tasks, data, columns),
-            data.problem_squares(),
+            data.bare.rough_squares(),
         )
-        theta, granted = self.theta[:, index], self._granted(squares[index])
+        theta, bend = (
+            self.theta[:, index],
+            granted(self.condition, self.tol) * squares[index],
+        )
         loss = 0.5 * (fetch(inner(pull, miss))[:, 0] + mean**2)
         objective = loss + penalty(theta)[:, 0]
-        gap = penalty_gap(penalty, theta, gradient[:, index], granted, objective)
+        gap = penalty_gap(penalty, theta, gradient[:, index], bend, objective)
         return self._verdicts(
             objective, objective, gap + 0.5 * mean**2, self._rounding(squares)
         )
@@ -144,38 +138,28 @@ class _Batch:
 def vouch(
     work: Data, data: Data, tasks: list[Task], fits: list[Fit], least_tol: float
 ) -> dict[int, Fit]:
-    """The fits that are optimal, by their places. `work` has the solvers' precision."""
+    """The optimal fits among some of one kind. `work` has the solvers' precision."""
     good: dict[int, Fit] = {}
+    tol = max(min(task.tol for task in tasks), least_tol)
 
     def attempt(data: Data, bound: Callable[[_Batch], Verdicts], length: int) -> None:
-        kinds: dict[tuple[float, ...], list[int]] = {}
-        for i, task in enumerate(tasks):
-            if i not in good and not fits[i].dependent:
-                _, l1, lower, upper, _ = task.terms
-                kind = (
-                    max(task.tol, least_tol),
-                    l1 is None,
-                    lower is None,
-                    upper is None,
-                )
-                kinds.setdefault(kind, []).append(i)
+        waiting = [
+            i for i, fit in enumerate(fits) if i not in good and not fit.dependent
+        ]
         most = max(1, _PIECE // length)
-        for (tol, *_), members in kinds.items():
-            for first in range(0, len(members), most):
-                places = members[first : first + most]
-                batch = _Batch(
-                    data, [tasks[i] for i in places], [fits[i] for i in places], tol
-                )
-                optimalities, gaps = bound(batch)
-                for i, optimality, gap in zip(
-                    places, optimalities.tolist(), gaps.tolist(), strict=True
-                ):
-                    if optimality <= tol:
-                        good[i] = fits[i]._replace(
-                            converged=True, optimality=optimality, gap=gap
-                        )
+        for first in range(0, len(waiting), most):
+            places = waiting[first : first + most]
+            batch = _Batch(
+                data, [tasks[i] for i in places], [fits[i] for i in places], tol
+            )
+            optimalities, gaps = (found.tolist() for found in bound(batch))
+            for i, optimality, gap in zip(places, optimalities, gaps, strict=True):
+                if optimality <= max(tasks[i].tol, tol):
+                    good[i] = fits[i]._replace(
+                        converged=True, optimality=optimality, gap=gap
+                    )
 
-    if type(tasks[0].loss) is Squared:
+    if type(tasks[0].loss) is Squared and tasks[0].penalty.separable:
         if "moments" in vars(work):
             attempt(work, _Batch.from_sums, work.design.size)
         if len(good) < len(fits):

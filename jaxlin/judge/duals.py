@@ -6,10 +6,10 @@ them, by `curvature.times(move)`, until they balance the penalty.
 
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, branch, clip, fetch, namespace, pick, ratio
+from jaxlin.backend import Array, Frozen, clip, fetch, namespace, only_if, pick, ratio
+from jaxlin.judge.typical import on_rows
 from jaxlin.losses import Loss, Squared
 from jaxlin.problem.curvature import Curvature, curvature_type, total
 from jaxlin.problem.problem import Local, Problem
@@ -44,7 +44,7 @@ class Dual(Frozen):
 
     def rows(self, index: Array) -> Self:
         """Only these rows' slopes may move. The gap is still that of all the rows."""
-        return jax.tree.map(lambda a: a[..., index] if np.ndim(a) else a, self)
+        return on_rows(self, index, len(self.weight))
 
     def stiffness(self, scale: Array) -> Array:
         """The curvature that each row's slope suggests, and its rounding goes with."""
@@ -88,18 +88,14 @@ class Smooth(Dual):
 
         if isinstance(loss, Squared):
             return now < 0
-        return look() if loss.has_flats else _if_far(move, look, now < 0)
+        far = loss.has_flats or fetch(abs(move).max()) > 0.1
+        return only_if(far, look, now < 0)
 
     def sensitivity(self) -> Array:
         return self.curvature.diagonal()
 
     def cost_of_rounding(self, error: Array) -> Array:
         return 0.5 * fetch(self.sensitivity().sum()) * error**2
-
-
-def _if_far(move: Array, look: Any, otherwise: Array) -> Array:
-    far = fetch(abs(move).max()) > 0.1
-    return branch(namespace(far), far, look, lambda: otherwise)
 
 
 class Piecewise(Dual):

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.backend import Array, branch, fetch, loop, namespace, put
+from jaxlin.backend import Array, fetch, loop, namespace, only_if, put
 from jaxlin.design import Design
+from jaxlin.losses import Multinomial
 from jaxlin.problem.accurate import accurate_inverse, on_columns
 from jaxlin.problem.curvature import Curvature, curvature_type
 from jaxlin.problem.problem import Problem
@@ -38,11 +39,13 @@ def _unseen(design: Design, curvature: Curvature, theta: Array, free: Array) -> 
     part, index = on_columns(design, free)
     inverse = accurate_inverse(part, curvature, 0 * theta[index], moving[index])
 
-    def projected(own: Array) -> Array:
-        return own - inverse(part.tdot(curvature.times(part.dot(own))))
+    def project(state: tuple[Array, int]) -> tuple[Array, int]:
+        rest, count = state
+        return rest - inverse(part.tdot(curvature.times(part.dot(rest)))), count + 1
 
     own = (theta * free)[index]
-    rest = projected(projected(own))  # the second time for what rounding left
+    # The second time is for what rounding left.
+    rest = loop(xp, lambda state: state[1] < 2, project, (own, 0))[0]
     return put(0 * theta, index, xp.where(abs(rest) > 1e-12 * abs(own), rest, 0))
 
 
@@ -68,7 +71,7 @@ def uphill_side(problem: Problem) -> Array:
     y = problem.y
     return (
         1.0
-        if problem.design.outputs
+        if isinstance(problem.loss, Multinomial)
         else namespace(y).sign(problem.loss.wrong_way(1 + 0 * y, y))
     )
 
@@ -78,6 +81,35 @@ def at_infinity(problem: Problem, z: Array, slope: Array, typical: Array) -> Arr
     if not problem.loss.has_tails:
         return z
     return z - _FAR * spent_rows(problem, slope, typical) * uphill_side(problem)
+
+
+def _has_unheld_columns(problem: Problem) -> Array:
+    if problem.penalty.holds:
+        return False
+    design = problem.design
+    return design.unflatten(problem.penalty.unheld())[
+        ..., : design.matrix.shape[1]
+    ].any()
+
+
+def _may_lack_class(problem: Problem, slope: Array, typical: Array) -> Array:
+    """Intercepts alone escape only if some class, or every count, is missing."""
+    some = slope[..., ::7] if namespace(slope) is np else slope  # no gather of shards
+    least = fetch(abs(some).sum(axis=-1).min())
+    return problem.penalty.unheld().any() & (least <= 10 * _SPENT * typical)
+
+
+def may_escape(problem: Problem, slope: Array, typical: Array) -> Array:
+    return _has_unheld_columns(problem) | _may_lack_class(problem, slope, typical)
+
+
+def _of_intercepts(problem: Problem, theta: Array) -> Array:
+    """One on those that lower every row's loss, all in the same direction."""
+    design, ignored = problem.design, problem.weight == 0
+    side = uphill_side(problem) * problem.loss.tails(problem.y)
+    endless = ((side > 0) | ignored).all(axis=-1) | ((side < 0) | ignored).all(axis=-1)
+    ends = put(design.unflatten(0 * theta), design.width - 1, fetch(endless))
+    return ends.reshape(-1) * (problem.penalty.unheld() & design.intercept)
 
 
 def escape(
@@ -98,7 +130,12 @@ def escape(
         problem.loss,
     )
     weight, y, unheld = problem.weight, problem.y, penalty.unheld()
-    columns = np.arange(design.size) % design.width < design.matrix.shape[1]
+    # Softmax can add the same to every class, which takes a column clear of one bound.
+    bounds = (
+        []
+        if isinstance(loss, Multinomial)
+        else [(penalty.lower, -1), (penalty.upper, 1)]
+    )
 
     def curvature(live: Array) -> Curvature:
         return curvature_type(loss).like(live * (weight > 0) / design.n_rows)
@@ -116,7 +153,7 @@ def escape(
         direction = _unseen(design, curvature(~last.spent), last.direction, last.free)
         uphill = loss.wrong_way(design.dot(direction) * (weight > 0), y)
         wrong, blocked = uphill > _STILL, direction != direction
-        for bound, side in (penalty.lower, -1), (penalty.upper, 1):
+        for bound, side in bounds:
             if bound is not None:
                 blocked = blocked | (
                     xp.isfinite(bound) & (side * direction > 1e-7 * abs(theta))
@@ -131,13 +168,13 @@ def escape(
         )
         turns = going & ~pins & ~blocked.any()
         return now._replace(
-            direction=branch(xp, turns, lambda: nudged(now, uphill), lambda: direction)
+            direction=only_if(turns, lambda: nudged(now, uphill), direction)
         )
 
     def search() -> Array:
         spent = spent_rows(problem, slope, typical)
         going = fetch(spent.any())
-        sample = next(samples, None)
+        sample = next(samples, None) if xp is np else None
         if sample is not None and going:  # mostly a few rows pin every direction
             some = curvature_type(loss).like(1.0 * ~spent[..., sample])
             rest = _unseen(design.gathered(sample), some, theta, unheld)
@@ -149,15 +186,8 @@ def escape(
             share = end.spent / end.spent.sum()
             return abs(end.direction) * xp.sqrt(design.squares(share))
 
-        return branch(xp, end.found, effects, lambda: 0 * theta)
+        return only_if(end.found, effects, 0 * theta)
 
-    def is_absent() -> Array:
-        """Intercepts alone escape only if some class, or every count, is missing."""
-        some = (
-            slope[..., ::7] if namespace(slope) is np else slope
-        )  # no gather of shards
-        least = fetch(abs(some).sum(axis=-1).min())
-        return unheld.any() & (least <= 10 * _SPENT * typical)
-
-    possible = branch(xp, (unheld & columns).any(), lambda: unheld.any(), is_absent)
-    return branch(xp, possible, search, lambda: 0 * theta)
+    lacking = _may_lack_class(problem, slope, typical)
+    alone = only_if(lacking, lambda: _of_intercepts(problem, theta), 0 * theta)
+    return only_if(_has_unheld_columns(problem), search, alone)

@@ -1,8 +1,11 @@
 """The sizes that most rows have, which a few corrupt ones cannot change."""
 
+from typing import Any
+
+import jax
 import numpy as np
 
-from jaxlin.backend import Array, fetch, kernel, namespace
+from jaxlin.backend import Array, fetch, kernel, namespace, only_if
 from jaxlin.losses import Loss
 
 _ROWS = 60
@@ -17,9 +20,22 @@ def typical(values: Array, counted: Array) -> Array:
     return xp.where(count > 0, middle, 0)[..., 0]
 
 
-def some_rows(values: Array) -> Array:
+def on_rows[T](tree: T, index: Any, n_rows: int) -> T:
+    """With some rows of its row-sized arrays, which a user's loss may have too."""
+    return jax.tree.map(
+        lambda a: a[..., index] if np.shape(a)[-1:] == (n_rows,) else a, tree
+    )
+
+
+def some_rows(loss: Loss, *arrays: Array) -> tuple[Any, ...]:
     """A few dozen, at an odd spacing so that alternating rows all take part."""
-    return values[..., :: values.shape[-1] // _ROWS | 1]
+    n = arrays[0].shape[-1]
+    index: Any = slice(None, None, n // _ROWS | 1)
+    if namespace(*arrays) is not np:  # a slice would gather sharded rows whole
+        index = np.arange(n)[index]
+    return on_rows(loss, index, n) if vars(loss) else loss, *(
+        a[..., index] for a in arrays
+    )
 
 
 @kernel
@@ -32,7 +48,8 @@ def _on_all(y: Array, weight: Array, loss: Loss) -> Array:
 
 @kernel
 def _on_some(y: Array, weight: Array, loss: Loss) -> Array:
-    return _on_all(some_rows(y), some_rows(weight), loss)
+    loss, y, weight = some_rows(loss, y, weight)
+    return _on_all(y, weight, loss)
 
 
 def null_loss(y: Array, weight: Array, loss: Loss) -> Array:
@@ -40,6 +57,12 @@ def null_loss(y: Array, weight: Array, loss: Loss) -> Array:
     if loss.of_labels:
         return 1.0
     found = fetch(_on_some(y, weight, loss))
-    if namespace(found) is np and not found.all():
-        return fetch(_on_all(y, weight, loss))  # the rows that differ are rare
-    return found
+
+    def on_all() -> Array:
+        if namespace(found) is np:
+            return fetch(_on_all(y, weight, loss))
+        return (
+            loss.derivatives(loss.level(y, weight, None) + 0 * y, y)[0] @ weight
+        )  # no sort
+
+    return only_if(~(found > 0).all(), on_all, found)  # the rows that differ are rare

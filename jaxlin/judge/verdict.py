@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.backend import Array, branch, fetch, namespace, pick, resolution
-from jaxlin.design import Design
-from jaxlin.judge.balance import Bound, Claim, by_newton, by_penalty
+from jaxlin.backend import Array, fetch, namespace, only_if, pick, resolution
+from jaxlin.design import SMALL, Design
+from jaxlin.judge.balance import Bound, Claim, by_newton, by_penalty, by_prox
 from jaxlin.judge.duals import Concomitant, Dual, Piecewise, Smooth
 from jaxlin.judge.gap import Yardstick, leniency
-from jaxlin.judge.separation import at_infinity, escape
+from jaxlin.judge.separation import at_infinity, escape, may_escape
 from jaxlin.judge.typical import null_loss, some_rows, typical
 from jaxlin.losses import Huber, OfResidual, PiecewiseLinear, Quantile
 from jaxlin.problem.curvature import Curvature, total
@@ -61,18 +61,19 @@ def is_coarse(rounding: Array, size: Array, kinked: bool = False) -> Array:
 
 def _samples(problem: Problem, dual: Dual) -> Iterator[Array]:
     """Ever larger sets of rows, if their Hessian is far cheaper than that of them all."""
-    design, n = problem.design, problem.design.n_rows
+    design, n, xp = problem.design, problem.design.n_rows, problem.design.namespace()
     size = max(_ROWS_PER_UNKNOWN * design.width, n // 64, 500)
-    if type(problem.y) is not np.ndarray or design.matrix.sparse or 4 * size > n:
+    if not design.matrix.picks_rows or (xp is not np and design.matrix.entries < SMALL):
         return
-    bending = (
-        np.flatnonzero(dual.curvature.weight > 0) if problem.loss.has_flats else None
-    )
-    count = n if bending is None else len(bending)
+    bending, count = None, n
+    if problem.loss.has_flats:
+        bends = (dual.curvature.weight > 0).reshape(-1, n).any(axis=0)
+        bending = np.flatnonzero(bends) if xp is np else None
+        count, size = (n, 3 * size) if bending is None else (len(bending), size)
     while 4 * size <= n and count:
         rows = np.arange(0, count, count // size | 1)
         yield rows if bending is None else bending[rows]
-        size *= 6
+        size *= 6 if xp is np else n  # each sample lengthens a trace
 
 
 class _Standing(NamedTuple):
@@ -95,13 +96,12 @@ def _scale(
     sigma: Array = 1.0,
 ) -> Array:
     def usual() -> Array:
-        losses = problem.loss.derivatives(some_rows(z), some_rows(problem.y))[0]
-        at_fit = fetch(typical(losses, some_rows(problem.weight) > 0)) / sigma
+        loss, some, y, weight = some_rows(problem.loss, z, problem.y, problem.weight)
+        losses = loss.derivatives(some, y)[0].reshape(-1, len(weight)).sum(axis=0)
+        at_fit = fetch(typical(losses, weight > 0)) / sigma
         return namespace(cost).maximum(null, at_fit) + cost
 
-    size = branch(
-        namespace(cost), objective > 10 * null, usual, lambda: null + 0 * cost
-    )
+    size = only_if(objective > 10 * null, usual, null + 0 * cost)
     return scale_of(objective, size, null, floor)
 
 
@@ -170,27 +170,28 @@ def _yardstick(
     rough = measured(
         xp.tile(squares / outputs, outputs) if outputs > 1 else squares, harmless
     )
-    doubtful = rough.rounding > 1e-11 * now.scale
-    return branch(xp, doubtful, on_sensitive_rows, lambda: rough)
+    return only_if(rough.rounding > 1e-11 * now.scale, on_sensitive_rows, rough)
 
 
-def _bound(design: Design, dual: Dual, claim: Claim, samples: Iterator[Array]) -> Bound:
+def _bound(
+    design: Design, dual: Dual, claim: Claim, samples: Iterator[Array], brief: bool
+) -> Bound:
     """The cheapest bound that meets the claim's goal, or else the tightest."""
     xp, objective = namespace(claim.theta), claim.yardstick.objective
     bound = Bound(objective, 0 * objective, claim.gradient, dual)
 
     def unless_proved(better: Callable[[], Bound]) -> Bound:
-        undecided = (bound.gap > claim.goal) & xp.isfinite(objective)
-        return branch(xp, undecided, better, lambda: bound)
+        return only_if((bound.gap > claim.goal) & xp.isfinite(objective), better, bound)
 
+    if not claim.penalty.separable:
+        return bound if brief else unless_proved(lambda: by_prox(design, dual, claim))
     for rows in samples:
-        bound = bound._replace(
-            gap=by_newton(design.gathered(rows), dual.rows(rows), claim).gap
-        )
-        if not bound.gap > claim.goal:
+        some = design.gathered(rows), dual.rows(rows)
+        bound = bound._replace(gap=by_newton(*some, claim).gap)
+        if xp is np and not bound.gap > claim.goal:
             break
     bound = unless_proved(lambda: bound._replace(gap=by_penalty(design, dual, claim)))
-    return unless_proved(lambda: by_newton(design, dual, claim))
+    return bound if brief else unless_proved(lambda: by_newton(design, dual, claim))
 
 
 def judge(
@@ -199,11 +200,13 @@ def judge(
     tol: Array,
     slopes: Array = None,
     sigma: Array = None,
+    brief: bool = False,
 ) -> Verdict:
     """Bound θ's distance from the optimum, no more tightly than `tol` calls for.
 
     The problem is in float64. A piecewise-linear loss needs the `slopes` that its solver
     ended with. With `sigma`, the loss is Huber's over a scale that is fitted too.
+    A `brief` judge refuses what it would take a search or the whole Hessian to accept.
     """
     xp, loss = namespace(theta), problem.loss
     kinked = isinstance(loss, PiecewiseLinear)
@@ -211,17 +214,17 @@ def judge(
     null = null_loss(
         problem.response, problem.weight, loss if sigma is None else Quantile()
     )
+    null = null.mean() if np.ndim(null) else null  # over coupled outputs
     if kinked or slopes is not None:
         now = _by_slopes(problem, theta, null, floor, slopes, sigma)
     else:
         now = _by_derivatives(problem, theta, null, floor)
-    away = 0 * theta
-    if loss.has_tails:
-        size = null + (null == 0)
+    away, doubtful, size = 0 * theta, False, null + (null == 0)
+    if loss.has_tails and brief:
+        doubtful = may_escape(problem, now.dual.slope, size)
+    elif loss.has_tails:
         away = escape(problem, theta, now.dual.slope, size, _samples(problem, now.dual))
-        now = branch(
-            xp, away.any(), lambda: _at_infinity(problem, now, size), lambda: now
-        )
+        now = only_if(away.any(), lambda: _at_infinity(problem, now, size), now)
 
     yardstick = _yardstick(problem, theta, now, harmless * null)
     tol = xp.maximum(tol, resolution(EPS))
@@ -235,12 +238,15 @@ def judge(
         leniency(tol),
         loss.of_labels or loss.has_tails,
     )
-    bound = _bound(problem.design, now.dual, claim, _samples(problem, now.dual))
+    # Under a trace, a brief judge has already tried a sample.
+    samples = _samples(problem, now.dual) if brief or xp is np else iter(())
+    bound = _bound(problem.design, now.dual, claim, samples, brief)
     # Once a step shows a gain, there is no point in bounding it.
     shown = (bound.gain > goal) & (not now.dual.is_hint)
     gap = xp.fmin(pick(shown, bound.gain, bound.gap), now.objective)
+    optimality = pick(doubtful, 1.0, yardstick.optimality(gap))
     return Verdict(
-        optimality=pick(xp.isfinite(now.objective), yardstick.optimality(gap), np.nan),
+        optimality=pick(xp.isfinite(now.objective), optimality, np.nan),
         objective=now.objective,
         scale=now.scale,
         floor=floor * null,

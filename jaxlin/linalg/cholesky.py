@@ -89,7 +89,7 @@ def _solve_sharing(
     rows = matrix.take(base, 0)
     factor = cholesky(rows.take(base, 1), ridge[base], jitter)
     sides = np.concatenate([rows.take(rest, 1).T, (rhs * free)[:, base]])
-    sides = lapack.dtrtrs(factor, sides.T, lower=True)[0].T
+    sides = solve_lower(factor, sides)
     edge, known = sides[: len(rest)], sides[len(rest) :]
     reduced = matrix[np.ix_(rest, rest)] - edge @ edge.T
     np.fill_diagonal(reduced, np.maximum(reduced.diagonal(), 0))
@@ -98,7 +98,7 @@ def _solve_sharing(
         free[:, rest], reduced, ridge[rest], rhs[:, rest] - known @ edge.T, jitter
     )
     back = known - solution[:, rest] @ edge
-    solution[:, base] = lapack.dtrtrs(factor, back.T, lower=True, trans=1)[0].T
+    solution[:, base] = solve_lower(factor, back, transposed=True)
     return solution
 
 
@@ -118,13 +118,23 @@ class CholeskyFactor(NamedTuple):
         return lapack.dtrtri(self.lower, lower=True)[0].T / self.scale[:, None]
 
 
+def solve_lower(lower: Array, rhs: Array, transposed: bool = False) -> Array:
+    """Solve with a lower triangle, for each vector along the last axis of `rhs`."""
+    if namespace(lower, rhs) is np:
+        return lapack.dtrtrs(lower, rhs.T, lower=True, trans=int(transposed))[0].T
+    return traced_cholesky.SOLVE_LOWER[transposed](lower, rhs)
+
+
 def checked_cholesky(matrix: Array, ridge: Array) -> CholeskyFactor:
     """`condition` estimates that of a square root; it is infinite on failure."""
-    scale = np.sqrt(matrix.diagonal() + ridge)
-    empty = scale == 0
-    scale[empty] = 1
+    xp = namespace(matrix, ridge)
+    scale = xp.sqrt(matrix.diagonal() + ridge)
+    scale += scale == 0
     unit = matrix / scale
     unit /= scale[:, None]
+    if xp is not np:
+        lower = traced_cholesky.factor(xp.where(np.eye(len(unit), dtype=bool), 1, unit))
+        return CholeskyFactor(lower, scale, traced_cholesky.condition(lower))
     unit.flat[:: len(unit) + 1] = 1
     norm = lapack.dlange("1", unit.T)
     lower, failed = lapack.dpotrf(unit.T, lower=True, overwrite_a=True)

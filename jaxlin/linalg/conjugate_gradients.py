@@ -1,16 +1,34 @@
 """Preconditioned conjugate gradients (Hestenes and Stiefel, 1952)."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 from jaxlin.backend import Array, LinearMap, inner, loop, namespace, ratio
 
 
-class _Krylov(NamedTuple):
+class Krylov(NamedTuple):
     x: Array
     residual: Array
     direction: Array
     size: Array  # the residual's squared norm in the preconditioner's metric
-    steps: Array
+
+    @classmethod
+    def at(cls, x: Array, residual: Array, precondition: LinearMap) -> Self:
+        direction = precondition(residual)
+        return cls(x, residual, direction, inner(residual, direction))
+
+    def advance(
+        self,
+        length: Array,
+        residual_at: Callable[[Array], Array],
+        precondition: LinearMap,
+    ) -> Self:
+        """Go `length` along the direction, and turn."""
+        x = self.x + length * self.direction
+        new = self.at(x, residual_at(x), precondition)
+        size = new.size * (length > 0)
+        direction = new.direction + ratio(size, self.size) * self.direction
+        return new._replace(direction=direction, size=size)
 
 
 def conjugate_gradients(
@@ -25,23 +43,18 @@ def conjugate_gradients(
 
     Returns the solution and whether that was achieved.
     """
-    xp = namespace(rhs)
-    direction = precondition(rhs)
-    size = inner(rhs, direction)
-    goal = xp.maximum(tol * tol * size, floor)
+    xp, first = namespace(rhs), Krylov.at(0 * rhs, rhs, precondition)
+    goal = xp.maximum(tol * tol * first.size, floor)
 
-    def step(s: _Krylov) -> _Krylov:
-        image = matvec(s.direction)
+    def step(state: tuple[Krylov, int]) -> tuple[Krylov, int]:
+        s, image = state[0], matvec(state[0].direction)
         length = ratio(s.size, inner(s.direction, image))
-        residual = s.residual - length * image
-        smoothed = precondition(residual)
-        size = inner(residual, smoothed) * (length > 0)
-        direction = smoothed + ratio(size, s.size) * s.direction
-        x = s.x + length * s.direction
-        return _Krylov(x, residual, direction, size, s.steps + 1)
+        return s.advance(
+            length, lambda _: s.residual - length * image, precondition
+        ), state[1] + 1
 
-    def going(s: _Krylov) -> Array:
-        return (s.steps < max_iter) & (s.size > goal).any()
+    def going(state: tuple[Krylov, int]) -> Array:
+        return (state[1] < max_iter) & (state[0].size > goal).any()
 
-    end = loop(xp, going, step, _Krylov(0 * rhs, rhs, direction, size, 0))
+    end = loop(xp, going, step, (first, 0))[0]
     return end.x, (end.size <= goal).all()

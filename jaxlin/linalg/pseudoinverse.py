@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from jaxlin.backend import Array, loop, namespace
+from jaxlin.batching import batched_on_cpu
 
 
 class Pseudoinverse(NamedTuple):
@@ -63,6 +64,14 @@ def pseudoinverse(
     return Pseudoinverse(root, keep.sum(), singular[0] / smallest)
 
 
+def _fit(A: Array, sides: Array) -> Array:
+    """Least squares, with zeros for A's columns of zeros and for `sides`' last rows."""
+    xp = namespace(A)
+    q, r = xp.linalg.qr(A)
+    idle = xp.diag(r) == 0
+    return xp.linalg.solve(r + xp.diag(idle), (q[: len(sides)] * ~idle).T @ sides)
+
+
 def shortest_mixtures(
     root: Array,
     null: Array,
@@ -87,12 +96,8 @@ def shortest_mixtures(
 
     def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
         damping = state[1]
-        q, r = xp.linalg.qr(
-            xp.concatenate([rows, damping * xp.eye(count, dtype=root.dtype)])
-        )
-        idle = xp.diag(r) == 0
-        along = xp.linalg.solve(r + xp.diag(idle), (q[: len(rows)] * ~idle).T @ sides)
-        move = null @ along
+        damped = xp.concatenate([rows, damping * xp.eye(count, dtype=root.dtype)])
+        move = null @ (_fit if xp is np else batched_on_cpu(_fit))(damped, sides)
         harm = felt(move) - 16 * eps * reach(root)
         safe = (reach(move) <= reach(root) + eps**-0.5) & (harm <= eps**0.38)
         stronger = xp.maximum(100 * damping, 1e-3 / size.max())

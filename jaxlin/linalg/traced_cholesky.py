@@ -4,6 +4,7 @@ On a CPU, a batch of tiny matrices is worked on a column at a time, with the bat
 the last axis so that it fills the vector registers. A LAPACK call for each takes longer.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -24,6 +25,12 @@ def _factor(matrix: Array) -> Array:
 def _solve(factor: Array, rhs: Array) -> Array:
     columns = rhs.reshape(-1, len(factor)).T
     return jax.scipy.linalg.cho_solve((factor, True), columns).T.reshape(rhs.shape)
+
+
+def _solve_lower(transposed: bool, lower: Array, rhs: Array) -> Array:
+    columns = rhs.reshape(-1, len(lower)).T
+    solved = jax.scipy.linalg.solve_triangular(lower, columns, int(transposed), True)
+    return solved.T.reshape(rhs.shape)
 
 
 def _at(array: Array, index: Array, axis: int = 0) -> Array:
@@ -63,6 +70,9 @@ def _solve_many(factors: Array, rhs: Array) -> Array:
 
 _FACTOR = batched_on_cpu(_factor), batched_on_cpu(_factor, _factor_many)
 _SOLVE = batched_on_cpu(_solve), batched_on_cpu(_solve, _solve_many)
+SOLVE_LOWER = [
+    batched_on_cpu(functools.partial(_solve_lower, t)) for t in (False, True)
+]
 
 
 def factor(matrix: Array) -> Array:
@@ -75,3 +85,24 @@ def solve(factor: Array, rhs: Array) -> Array:
     return _SOLVE[len(factor) <= _TINY](
         factor, rhs.astype(jnp.result_type(factor, rhs))
     )
+
+
+def condition(lower: Array) -> Array:
+    """About that of the factor of a matrix with a unit diagonal; infinite on failure."""
+    size = len(lower)
+    pivots = lax.slice(lower.reshape(-1), (0,), (lower.size,), (size + 1,))
+    if size <= _TINY:  # the eigenvalues but the least have a product below e
+        least = (pivots**2).prod() / np.e
+    else:
+
+        def iterate(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            image = solve(lower, state[0] * state[1])
+            return image, lax.rsqrt(image @ image)
+
+        probe = (
+            np.cos(np.arange(size, dtype=lower.dtype) ** 2),
+            np.ones((), lower.dtype),
+        )
+        least = lax.fori_loop(0, 3, iterate, probe)[1]
+        least = jnp.minimum(least, (pivots**2).min()) / 2
+    return jnp.where(least > 0, lax.rsqrt(least), np.inf)

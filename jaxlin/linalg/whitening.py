@@ -8,11 +8,13 @@ Cholesky QR with reorthogonalisation, on only the directions that need it.
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
-from jaxlin.backend import Array, LinearMap
-from jaxlin.linalg.cholesky import cho_solve
+from jaxlin.backend import Array, LinearMap, loop, namespace, only_if
+from jaxlin.batching import batched_on_cpu
+from jaxlin.linalg.cholesky import cho_solve, cholesky, solve_lower
 
 _TRUSTED = 1e-8  # the least pivot, as a share of the diagonal
 _LEVELS = 6
@@ -37,11 +39,15 @@ def whiten(gram: Array, ridge: Array, product: LinearMap, noise: Array) -> White
 
     A direction v is left out, as null, if its curvature is below `noise`·v².
     """
-    diagonal = gram.diagonal() + ridge
+    xp, diagonal = namespace(gram), gram.diagonal() + ridge
     present = diagonal > 0
-    scale = np.sqrt(np.where(present, diagonal, 1))
+    scale = xp.sqrt(xp.where(present, diagonal, 1))
     unit = gram / scale
     unit /= scale[:, None]
+    if xp is not np:
+        return _by_rotations(
+            unit, present / scale, lambda v: product(v) + ridge * v, noise
+        )
     np.fill_diagonal(unit, present)
     lower, base, rest = _pivoted(unit, _TRUSTED)
     rest, whitened, null = rest[present[rest]], gram[:0], [gram[:0]]
@@ -70,8 +76,43 @@ def whiten(gram: Array, ridge: Array, product: LinearMap, noise: Array) -> White
         factor, new, rest = _pivoted(own.copy(), 1.0)
         sides = np.hstack([left[new] / blur[new, None], own[np.ix_(new, rest)]])
         if len(new):
-            sides = solve_triangular(factor, sides, lower=True, check_finite=False)
+            sides = solve_lower(factor, sides.T).T
         fresh, overlap = np.hsplit(sides, [len(gram)])
         whitened = np.vstack([whitened, fresh])
         left = left[rest] - (overlap * blur[rest]).T @ fresh
     return Whitened(inverse, np.vstack([*null, left]))
+
+
+def _by_rotations(
+    unit: Array, scale: Array, product: LinearMap, noise: Array
+) -> Whitened:
+    """With fixed shapes: eigenvectors sort the directions, where the host has pivots."""
+    identity = np.eye(len(unit), dtype=unit.dtype)
+    lower = cholesky(
+        jnp.where(identity, 1, unit), 0.0, np.finfo(unit.dtype).eps ** 0.75
+    )
+    root = solve_lower(lower, identity).T  # its rows are directions, for unit columns
+
+    def rotate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        root, _, _, count = state
+        own = root @ jnp.where(scale > 0, scale * product(root * scale), root).T
+        values, turn = _eigh(jnp.where(jnp.isfinite(own), own + own.T, identity) / 2)
+        root = turn.T @ root
+        null = values <= jnp.maximum(2 * ((root * scale) ** 2 @ noise), _TRUSTED**1.5)
+        root = root / jnp.sqrt(jnp.maximum(values, _TRUSTED))[:, None]
+        return root, null, (values[0] < 10 * _TRUSTED) & (count < 1), count + 1
+
+    first = root, jnp.zeros(len(root), bool), (root * root).sum() > 1 / _TRUSTED, 0
+    root, null, *_ = loop(jnp, lambda state: state[2], rotate, first)
+
+    def parted() -> tuple[Array, Array]:
+        """Rotations leave long stretches of the null directions in the others."""
+        order, rest = jnp.argsort(~null), root * ~null[:, None]
+        basis = _qr(root[order].T)[0].T * null[order, None]
+        return rest - (rest @ basis.T) @ basis, basis
+
+    kept, null = (a * scale for a in only_if(null.any(), parted, (root, 0 * identity)))
+    return Whitened(lambda rhs: (rhs @ kept.T) @ kept, null)
+
+
+_eigh, _qr = batched_on_cpu(jnp.linalg.eigh), batched_on_cpu(jnp.linalg.qr)

@@ -1,10 +1,7 @@
 """L-BFGS, SAG and SAGA, where an estimator asks for them by name."""
 
-import functools
 from collections.abc import Callable
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import solvers
@@ -14,7 +11,6 @@ from jaxlin.devices import full_precision
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.task import Task
 from jaxlin.solvers.base import Result, iterate
-from jaxlin.solvers.sag import Layout
 
 _FIRST_ORDER = {"lbfgs": solvers.LBFGS, "sag": solvers.SAG, "saga": solvers.SAGA}
 _TINY_BUDGET = 20  # a max_iter up to this asks for an unfinished fit
@@ -34,9 +30,7 @@ def solve_by_name(
     with full_precision(), staging.beside(values):
         if isinstance(solver, solvers.SAGA):
             solver = solver.replace(seed=staging.common_seed(task.seed, values))
-            first = solver.start_on(_layout(problem), problem, theta)
-        else:
-            first = solver.start(problem, theta)
+        first = solver.start(problem, theta)
         result = iterate(*first, task.tol, budget, problem.design.eps)
     finished = result.converged and result.n_iter < budget
     # Without a penalty the optimum may be one of many, or not exist, which these
@@ -49,21 +43,3 @@ def solve_by_name(
     rest, name = otherwise(task._replace(max_iter=None), problem, theta)
     name = task.method if finished else f"{task.method}+{name}"
     return rest._replace(n_iter=result.n_iter), name
-
-
-def _layout(problem: Problem) -> Layout:
-    matrix = problem.design.matrix
-    rows = matrix.batches()
-    norms = functools.partial(matrix.row_squares, np.zeros(matrix.shape[1]))
-    if (
-        matrix.device_array is not None
-    ):  # copies, since the compiled loop writes to its slopes
-        return Layout(rows, norms, jnp.copy, problem.design.n_rows)
-    length = staging.bucket(problem.design.n_rows)
-    dtype = matrix.dtype
-
-    def place(array: Array) -> Array:
-        kind = dtype if array.dtype.kind == "f" else None
-        return jax.device_put(staging.padded(array, length, -1, kind))
-
-    return Layout(staging.resident(rows, length), norms, place, length)

@@ -17,22 +17,13 @@ from jaxlin.problem.float32_copy import offer_single
 from jaxlin.problem.hessian import require_memory
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.task import Fit, Task
-from jaxlin.reductions import column_generation
 from jaxlin.reductions.row_sample import rough_start
-from jaxlin.solvers.base import Result, run
+from jaxlin.solvers.base import Result
 from jaxlin.solvers.concomitant import fit_with_scale
 from jaxlin.solvers.lagrangian import Multipliers
 from jaxlin.solvers.newton.hessians import Memory
 
 _MOST_LANES = 32
-
-#: Steps after which slow progress is put down to the data's conditioning.
-_PATIENCE: dict[type, int] = {
-    solvers.AugmentedLagrangian: 75,
-    solvers.ConjugateGradient: 1000,
-    solvers.Newton: 50,
-    solvers.NewtonCG: 50,
-}
 
 
 def fit_iteratively(rung: Rung, data: Data, tasks: list[Task]) -> Iterator[Fit]:
@@ -111,29 +102,20 @@ def _start(
     if theta is None:
         return rough_start(problem, origin) if rung.start == "row sample" else origin
     theta = problem.penalty.feasible(problem.canonical(theta))
-
-    def value(theta: Array) -> Array:
-        return problem.evaluate(problem.predict(theta)).value + problem.penalty(theta)
-
     # A model of other data can be far worse than no model.
-    return theta if task.start is None or value(theta) <= value(origin) else origin
+    good = task.start is None or problem.objective(theta) <= problem.objective(origin)
+    return theta if good else origin
 
 
 def _solve(
     rung: Rung, task: Task, problem: Problem, theta: Array
 ) -> tuple[Result, str]:
-    solver = solver_of(rung)
+    solver = solver_of(rung, task.tol, task.max_iter, can_factor(problem.design.size))
     if rung.solver == "newton-cholesky":
         require_memory(problem.design.size, "solver='newton-cholesky'")
     if type(solver) is solvers.Newton:
         offer_single(problem)
-    budget = task.max_iter or solver.max_iter
-    can_refine = can_factor(problem.design.size)
-    patience = _PATIENCE.get(type(solver), budget) if can_refine else budget
-    solver = solver.replace(tol=task.tol, max_iter=min(budget, patience))
-    if "column generation" in rung.reductions:
-        return column_generation.solve(solver, problem, theta), rung.solver  # type: ignore[arg-type]
-    return run(solver, problem, theta), name_of(rung)
+    return solver.run(problem, theta), name_of(rung)
 
 
 def _may_be_singular(problem: Problem, result: Result) -> bool:

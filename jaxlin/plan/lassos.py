@@ -16,7 +16,7 @@ from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.task import Fit, Task, regularisers
 from jaxlin.reductions import screening
 from jaxlin.solvers import ProximalGradient, WorkingSet
-from jaxlin.solvers.base import Result, run
+from jaxlin.solvers.base import Result
 from jaxlin.solvers.pivoting import EXACT, ActiveSet
 from jaxlin.solvers.proximal import minimise, patience
 from jaxlin.threads import in_shares
@@ -120,10 +120,10 @@ def _in_batches(
             problem = data.problem(Squared(), penalty, target)
             solver = WorkingSet if penalty.l1 is not None else ProximalGradient
             name = "working-set" if solver is WorkingSet else "proximal-gradient"
-            result = run(solver(tol, max_iter), problem, theta)
+            result = solver(tol, max_iter).run(problem, theta)
         for task, theta in zip(batch, np.atleast_2d(result.theta), strict=True):
             last = latest.get(task.target, [])[-1:]
-            latest[task.target] = [*last, (task.terms.strength(), theta)]
+            latest[task.target] = [*last, (task.penalty.strength(), theta)]
         yield from _fits(data, batch, result, name)
 
 
@@ -158,7 +158,7 @@ def _start(data: Data, task: Task, latest: _Latest) -> Array:
     if not far > near > 0:
         return theta
     guess = theta + (theta - older) * min(
-        (near - task.terms.strength()) / (far - near), 25
+        (near - task.penalty.strength()) / (far - near), 25
     )
     return guess * (guess * theta > 0)
 

@@ -8,15 +8,13 @@ import contextvars
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jaxlin.backend import Array, static
 from jaxlin.design import Design
 from jaxlin.threads import for_each
-
-T = TypeVar("T")
 
 
 class _Lane:
@@ -86,7 +84,7 @@ class _Pausing(Design):
         return self._product("gram", weight)
 
 
-def in_lockstep(design: Design, fits: Sequence[Callable[[Design], T]]) -> list[T]:
+def in_lockstep[T](design: Design, fits: Sequence[Callable[[Design], T]]) -> list[T]:
     """Call each of `fits` with a stand-in for `design`."""
     lanes = [_Lane(fit, design) for fit in fits]
     try:

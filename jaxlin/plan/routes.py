@@ -2,17 +2,21 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from jaxlin.plan.iterative import fit_iteratively
 from jaxlin.plan.lassos import fit_lassos
 from jaxlin.plan.table import Rung
 from jaxlin.problem.data import Data
 from jaxlin.problem.hessian import require_memory
-from jaxlin.problem.least_norm import shortened
+from jaxlin.problem.least_norm import shortener
 from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Tick
 from jaxlin.reductions.row_space import row_space, shared_pattern
 from jaxlin.solvers.mixed_precision import fit_mixed
 from jaxlin.solvers.normal_equations import fit_ridges
+
+_LASSOS = "active-set", "proximal-gradient"
 
 
 def take(rung: Rung, data: Data, tasks: list[Task], tick: Tick) -> list[Fit] | None:
@@ -27,7 +31,7 @@ def take(rung: Rung, data: Data, tasks: list[Task], tick: Tick) -> list[Fit] | N
     elif rung.solver == "normal-equations":
         require_memory(data.matrix.shape[1], f"solver={tasks[0].method!r}")
         placed = enumerate(fit_ridges(data, tasks))
-    elif rung.solver in ("active-set", "proximal-gradient") and rung.start is None:
+    elif rung.solver in _LASSOS and rung.start is None and tasks[0].penalty.separable:
         placed = fit_lassos(rung, data, tasks)
     else:
         placed = enumerate(fit_iteratively(rung, data, tasks))
@@ -41,9 +45,18 @@ def take(rung: Rung, data: Data, tasks: list[Task], tick: Tick) -> list[Fit] | N
 def _in_row_space(
     rung: Rung, data: Data, tasks: list[Task], tick: Tick
 ) -> list[Fit] | None:
-    space = row_space(data, shared_pattern([task.terms for task in tasks]))
+    space = row_space(data, shared_pattern([task.penalty for task in tasks]))
     if space is None:
         return None
     small = space.reduce(data)
     fits = take(rung, small, [space.task(task) for task in tasks], tick)
-    return fits and space.expand([shortened(small, fit) for fit in fits])
+    return fits and space.expand([_shortened(small, fit) for fit in fits], data.shift)
+
+
+def _shortened(data: Data, fit: Fit) -> Fit:
+    if not (fit.dependent and np.isfinite(fit.coef).all()):
+        return fit
+    design = data.design.replace(outputs=len(fit.coef) if fit.coef.ndim > 1 else None)
+    theta = shortener(data.bare)(design.unknowns(fit.coef, fit.intercept, data.shift))
+    coef, intercept = design.model(theta, data.shift)
+    return fit._replace(coef=coef, intercept=intercept, dependent=False)

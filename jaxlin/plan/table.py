@@ -4,11 +4,14 @@ Names in brackets are the rows of `python -m benchmarks` that a threshold serves
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxlin.plan.traits import Traits
 from jaxlin.problem.accurate import can_factor
-from jaxlin.problem.hessian import fits_in_memory
+from jaxlin.problem.hessian import MATRIX_UNKNOWNS, fits_in_memory
+from jaxlin.reductions.near_kinks import near_count
+from jaxlin.solvers.interior import FACTORED
 
 _NARROW = 200  # columns: any square matrix this small is cheap [diabetes-lasso]
 _MIXED = 400  # rows and columns: with fewer, float32 saves less than refining costs
@@ -17,6 +20,8 @@ _DENSE_KERNEL = 3000  # rows: past these, products with X cost less [wide-logist
 _LASSO_GRAM = 1000  # columns: past these, screening reads less [lasso, lasso-wide]
 _HELD = 2**20  # entries in the dense copy of a sparse X's columns [lasso-sparse]
 _TRACED_SET = 1500  # columns: a trace pays for a working set of fixed size
+_KINKED_SET = 400  # columns: the interior point is quick on fewer
+_FEW_ENTRIES = 2**15  # up to these, a step costs the same on any number of rows [svr]
 _LARGEST_COPY = 2**28  # entries: SAG needs every row in the memory of JAX's devices
 _DIRECT = "cholesky", "svd"
 
@@ -49,23 +54,72 @@ class Plan(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def plan(t: Traits) -> Plan:
+    # Nothing is stronger than the augmented Lagrangian for such a pair.
+    accurate = () if (t.loss, t.penalty) == ("kinked", "user") else (Rung("accurate"),)
+    repairs = [Rung("barrier")] if t.edge else []
     if t.place == "trace":
-        return Plan((_iterative(t),))
+        return Plan((_traced(t),), (*repairs, *accurate))
     routes = [Rung("mixed-precision")] if _suits_float32(t) else []
     if _suits_row_space(t):
-        small = t._replace(columns=t.rows, sparse=False, place="host")
-        routes.append(_route(small)._replace(reductions=("row space",)))
-    repairs = [Rung("barrier")] if t.edge else []
+        routes.append(_in_row_space(_route, t._replace(place="host")))
     wide = t.columns >= 1.5 * t.rows and can_factor(t.rows)
     if wide and t.penalty == "l2" and t.place != "device":
         repairs.append(Rung("accurate", ("row space",)))
-    return Plan((*routes, _route(t)), (*repairs, Rung("accurate")))
+    return Plan((*routes, _route(t)), (*repairs, *accurate))
+
+
+def _in_row_space(route: Callable[[Traits], Rung], t: Traits) -> Rung:
+    cheap = t.rows < MATRIX_UNKNOWNS[0]
+    small = route(
+        t._replace(
+            columns=t.rows, sparse=False, cheap_hessian=cheap, cheap_kernel=False
+        )
+    )
+    return small._replace(reductions=("row space", *small.reductions))
+
+
+def _traced(t: Traits) -> Rung:
+    if (
+        t.cheap_kernel
+        and t.penalty == "l2"
+        and (t.loss == "squared" or _suits_row_space(t))
+    ):
+        return _in_row_space(_traced, t)
+    rung = _iterative(t)
+    by_faces = (
+        rung == Rung("proximal-gradient") and t.cheap_hessian and t.penalty != "user"
+    )
+    summarised = t.double and (by_faces or rung.solver == "cholesky")
+    return rung._replace(reductions=("gram",)) if summarised else rung
+
+
+def _kinked(t: Traits) -> Rung:
+    size, on_host = t.columns + t.intercept, t.place not in ("device", "trace")
+    exact = t.double and t.place != "device" and t.penalty != "user"
+    if (
+        t.penalty == "l1"
+        and exact
+        and on_host
+        and t.columns >= max(_KINKED_SET, t.rows / 4)
+    ):
+        return Rung("interior-point", ("working set",))
+    factored = exact and (t.cheap_hessian or size <= FACTORED[t.penalty == "l2"])
+    factored = factored and (on_host or not t.sparse or t.cheap_hessian)
+    share = 16 if t.place == "file" else 2.5
+    tall = (
+        t.picks_rows
+        and t.entries > _FEW_ENTRIES
+        and share * near_count(t.rows, size) < t.rows
+    )
+    return Rung(
+        "interior-point" if factored else "augmented-lagrangian", ("near kinks",) * tall
+    )
 
 
 def _route(t: Traits) -> Rung:
     if t.loss == "squared" and t.penalty == "l2":
         return Rung("normal-equations") if by_gram(t) else _iterative(t)
-    if t.loss != "squared" or _start(t) == "saga":
+    if t.loss != "squared" or t.penalty == "user" or _start(t) == "saga":
         return _iterative(t)
     if by_gram(t):  # many targets have no path to follow, but can share products
         return Rung("proximal-gradient" if t.apart else "active-set", ("gram",))
@@ -78,8 +132,7 @@ def _iterative(t: Traits) -> Rung:
     if t.loss == "concomitant":
         return Rung("concomitant")
     if t.loss == "kinked":
-        host = t.place != "trace"
-        return Rung("augmented-lagrangian", ("column generation", "near kinks") * host)
+        return _kinked(t)
     start = _start(t)
     if t.method in ("newton-cholesky", "newton-cg"):
         return Rung(t.method)
@@ -129,6 +182,8 @@ def _suits_row_space(t: Traits) -> bool:
     wide = p > max(n, _NARROW) and fits_in_memory(n)
     if not wide or t.penalty != "l2" or t.place == "device":
         return False
+    if t.place == "trace":
+        return t.cheap_kernel and n <= _DENSE_KERNEL
     if t.method != "auto":
         return squared and t.method in _DIRECT
     if t.sparse:
@@ -143,11 +198,15 @@ def _suits_screening(t: Traits) -> bool:
 
 
 def _suits_working_set(t: Traits) -> bool:
-    width = t.columns + t.intercept
+    width, sparsifies = t.columns + t.intercept, t.penalty in ("l1", "user")
     if t.place == "trace":
-        return t.penalty == "l1" and not t.sparse and width > _TRACED_SET
-    wide = width > max(_NARROW, t.rows / 20)
-    return t.penalty == "l1" and (wide or not t.cheap_hessian)
+        wide = (
+            t.loss == "squared"
+            and t.penalty == "l1"
+            and width > max(_NARROW, 2 * t.rows)
+        )
+        return sparsifies and not t.sparse and (wide or width > _TRACED_SET)
+    return sparsifies and (width > max(_NARROW, t.rows / 20) or not t.cheap_hessian)
 
 
 def _suits_factor(t: Traits) -> bool:
@@ -155,4 +214,4 @@ def _suits_factor(t: Traits) -> bool:
     size = t.columns + t.intercept
     # The Gram matrix of a wide X is larger than X.
     dense = not t.sparse and 2 * t.rows > size and fits_in_memory(2 * size)
-    return t.place == "trace" and (t.cheap_hessian or t.cheap_kernel or dense)
+    return t.place == "trace" and (t.cheap_hessian or dense)

@@ -6,12 +6,12 @@ import numpy as np
 
 from jaxlin.design import Design, Matrix
 from jaxlin.losses import Loss, Multinomial, PiecewiseLinear, Squared
+from jaxlin.problem.accurate import is_wide
 from jaxlin.problem.data import Data
 from jaxlin.problem.hessian import cheaper_form
 from jaxlin.problem.problem import Problem
-from jaxlin.problem.regulariser import Regulariser, Terms, UserRegulariser
+from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.task import Task
-from jaxlin.solvers.direct import has_kernel_form
 
 
 class Traits(NamedTuple):
@@ -20,6 +20,7 @@ class Traits(NamedTuple):
     intercept: bool
     entries: int
     sparse: bool
+    picks_rows: bool  # a few rows are cheap to get
     #: "blocks" is a large host array, and "accelerator" one that is sent there in blocks.
     place: Literal["host", "blocks", "accelerator", "file", "device", "trace"]
     double: bool  # the products are in float64
@@ -53,12 +54,12 @@ class Traits(NamedTuple):
             apart,
             data.shared or first.spectrum,
         )
-        traits = cls._of(design, first.loss, first.terms, *rest)
+        traits = cls._of(design, first.loss, first.penalty, *rest)
         return traits._replace(loss="concomitant") if first.joint_scale else traits
 
     @classmethod
     def _of(
-        cls, design: Design, loss: Loss, penalty: Regulariser | Terms, *rest: Any
+        cls, design: Design, loss: Loss, penalty: Regulariser, *rest: Any
     ) -> "Traits":
         matrix, place = design.matrix, _place(design.matrix)
         return cls(
@@ -66,10 +67,11 @@ class Traits(NamedTuple):
             design.intercept,
             matrix.entries,
             matrix.sparse,
+            matrix.picks_rows,
             place,
             matrix.dtype == np.float64,
             cheaper_form(design) == "matrix",
-            place == "trace" and has_kernel_form(design),
+            is_wide(design) and not matrix.sparse,
             _loss(loss, design),
             loss.has_edge,
             _penalty(penalty),
@@ -79,8 +81,8 @@ class Traits(NamedTuple):
 
 def kind(task: Task) -> tuple[object, ...]:
     """Tasks of one kind share a plan, and their penalties can be stacked."""
-    _, l1, lower, upper, _ = task.terms
-    absent = l1 is None, lower is None, upper is None
+    p = task.penalty
+    absent = p.separable, p.l1 is None, p.lower is None, p.upper is None
     return type(task.loss), task.loss.has_edge, absent, task.method, task.max_iter
 
 
@@ -100,7 +102,7 @@ def _loss(loss: Loss, design: Design) -> Any:
     return "kinked" if isinstance(loss, PiecewiseLinear) else "smooth"
 
 
-def _penalty(penalty: Regulariser | Terms) -> Any:
-    if isinstance(penalty, UserRegulariser):
+def _penalty(penalty: Regulariser) -> Any:
+    if not penalty.separable:
         return "user"
     return "l2" if penalty.smooth else "bounds" if penalty.l1 is None else "l1"

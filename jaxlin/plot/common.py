@@ -1,7 +1,7 @@
 """What the plots share: axes, labels, and reading models and sweeps."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from jaxlin.estimators.table import feature_labels
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 else:
-    Axes: TypeAlias = Any
+    Axes = Any
 
 FAINT = "0.8"
 

@@ -245,10 +245,10 @@ class Data:
                 f"{self.matrix.dtype}. Rescale it."
             )
 
-    def problem_squares(self) -> Array:
-        """The Gram matrix's diagonal, or an estimate where that would take a pass."""
-        bare = Problem(self.design, None, self.shares, None, None, sums=self.sums)  # type: ignore[arg-type]
-        return bare.rough_squares()
+    @property
+    def bare(self) -> Problem:
+        """A problem with only the weighted design."""
+        return Problem(self.design, None, self.shares, None, None, sums=self.sums)  # type: ignore[arg-type]
 
     def pieces(self, width: int, n_rows: int | None = None) -> Iterator[Any]:
         """Spans of rows, short enough that `width` numbers for each take little room."""

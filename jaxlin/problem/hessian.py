@@ -21,13 +21,15 @@ from jaxlin.design import Design
 from jaxlin.linalg.cholesky import cho_solve, cholesky, solve_on
 from jaxlin.linalg.conjugate_gradients import conjugate_gradients
 from jaxlin.problem.curvature import Curvature, Softmax, sampled_gram
-from jaxlin.problem.deflation import Deflation, weak_directions
-from jaxlin.problem.problem import Problem
 
 #: "refined" is the operator, preconditioned by the matrix. Forming the matrix squares
 #: the data's condition number, and this wins those digits back.
 Form = Literal["matrix", "operator", "refined"]
 
+MATRIX_UNKNOWNS = (
+    1500,
+    400,
+)  # in a dense Hessian matrix: for one output, and for several
 _CG_STEPS = 500
 _DEVICE_SAMPLE = 2**25  # entries: a GPU takes no longer over these than over fewer
 _MEMORY_LIMIT = 2**31  # bytes in any one square matrix
@@ -55,7 +57,7 @@ def cheaper_form(design: Design) -> Form:
         cost = size**3 / 100 + 5 * matrix.entries * per_row * (design.outputs or 1) ** 2
         affordable = design.namespace() is np and cost < 100 * matrix.entries + 1e7
     else:
-        affordable = size <= (400 if design.outputs else 1500)
+        affordable = size <= MATRIX_UNKNOWNS[bool(design.outputs)]
     return "matrix" if affordable and fits_in_memory(size) else "operator"
 
 
@@ -75,9 +77,12 @@ class Explicit(Frozen):
     def dot(self, v: Array) -> Array:
         return v @ self.matrix
 
-    def inverse(self, ridge: Array) -> LinearMap:
+    def inverse(self, ridge: Array, free: Array = None) -> LinearMap:
+        matrix = self.matrix
+        if free is not None:
+            matrix = namespace(matrix).where(free & free[:, None], matrix, 0)
         # Enough jitter that rounding errors cannot send θ far along a null direction.
-        factor = cholesky(self.matrix, ridge, self.eps**0.75)
+        factor = cholesky(matrix, ridge, self.eps**0.75)
         return lambda rhs: cho_solve(factor, rhs)
 
     def solve(self, rhs: Array, ridge: Array, free: Array, tol: Array) -> Array:
@@ -97,35 +102,23 @@ class Operator(Frozen):
     matrix: Explicit | None = None
     floor: Array = 0.0  # the squared size of the rounding errors in a right-hand side
     kept: LinearMap | None = static(default=None)  # an earlier Hessian's preconditioner
-    weak: Deflation | None = None
 
     @classmethod
     def of(
-        cls,
-        design: Design,
-        curvature: Curvature,
-        damping: Array = 0.0,
-        weak: Deflation | None = None,
+        cls, design: Design, curvature: Curvature, damping: Array = 0.0
     ) -> "Operator":
         design, curvature = curvature.active(design)
-        diagonal = design.squares(curvature.diagonal()) + damping
-        return cls(design, curvature, diagonal, damping, weak=weak)
-
-    @classmethod
-    def of_squares(cls, problem: Problem) -> "Operator":
-        """That of the squared loss."""
-        curvature = Curvature(problem.weight)
-        return cls.of(problem.design, curvature, weak=weak_directions(problem))
+        return cls(
+            design, curvature, design.squares(curvature.diagonal()) + damping, damping
+        )
 
     @property
     def eps(self) -> float:
         return self.design.eps
 
-    def resolves_weak_directions(self) -> Array:
+    def resolves_weak_directions(self) -> bool:
         """Whether its preconditioner reaches directions in which columns nearly cancel."""
-        return self.matrix is not None or (
-            self.weak is not None and self.weak.basis.any()
-        )
+        return self.matrix is not None
 
     def dot(self, v: Array) -> Array:
         def block(span: slice) -> tuple[Array, None]:
@@ -142,20 +135,9 @@ class Operator(Frozen):
 
     def inverse(self, ridge: Array, free: Array = None) -> LinearMap:
         """A cheap approximation to the inverse, on the `free` coordinates."""
-        rough = self._rough_inverse(ridge, free)
-        if self.weak is None:
-            return rough
-        ridge = ridge + self.damping
-        exact = self.weak.inverse(self.design, self.curvature, ridge, free)
-        return lambda rhs: rough(rhs) + exact(rhs)
-
-    def _rough_inverse(self, ridge: Array, free: Array) -> LinearMap:
         xp = namespace(ridge)
         if self.matrix is not None:
-            if free is None:
-                return self.matrix.inverse(ridge)
-            masked = xp.where(free & free[:, None], self.matrix.matrix, 0)
-            return self.matrix.replace(matrix=masked).inverse(ridge)
+            return self.matrix.inverse(ridge, free)
         if isinstance(self.curvature, Softmax) and free is None:
             return self._class_by_class(ridge)
         diagonal = self.diagonal + ridge
@@ -212,24 +194,6 @@ class Operator(Frozen):
 
         return apply
 
-    def by_rows(self, ridge: Array, free: Array = True) -> LinearMap:
-        """The inverse for a wide dense design, through a rows × rows matrix."""
-        xp = namespace(ridge)
-        rows = self.design.matrix.toarray()
-        if self.design.intercept:
-            rows = xp.concatenate([rows, xp.ones_like(rows[:, :1])], axis=1)
-        # The formula divides by the ridge, and loses digits as that gets small.
-        ridge = xp.maximum(ridge + self.damping, self.eps**0.5 * self.diagonal)
-        root = free * (ridge + (ridge == 0)) ** -0.5
-        rows = xp.sqrt(self.curvature.weight)[:, None] * rows * root
-        factor = cholesky(rows @ rows.T, 1.0, self.eps)
-
-        def apply(rhs: Array) -> Array:
-            rhs = root * rhs
-            return root * (rhs - cho_solve(factor, rhs @ rows.T) @ rows)
-
-        return apply
-
     def solve(self, rhs: Array, ridge: Array, free: Array, tol: Array) -> Array:
         keep = True if free is None else free
         precondition, rhs = self.kept or self.inverse(ridge, free), keep * rhs
@@ -261,17 +225,7 @@ def sample_size(design: Design, rows_per_unknown: int) -> int | None:
     size = int(clip(rows_per_unknown * design.width, 2000, design.n_rows))
     matrix = design.matrix
     size = max(min(size, design.n_rows // 4), size // 2, 2000)
-    possible = True
     if matrix.device_array is not None:
         size = max(size, min(_DEVICE_SAMPLE // design.width, 2**18))
-    elif design.namespace() is not np:
-        # Picking rows would gather sharded data, and a trace cannot tell if it is.
-        possible = not matrix.sparse and jax.device_count() == 1
+    possible = matrix.picks_rows or not matrix.traced
     return size if possible and 4 * size <= design.n_rows else None
-
-
-def is_wide_and_dense(design: Design, most_rows: int) -> bool:
-    """Whether `Operator.by_rows` is the cheaper inverse."""
-    traced = not design.matrix.sparse and design.namespace() is not np
-    short = design.n_rows <= min(most_rows, design.size // 2)
-    return traced and short and design.size > 200 and not design.outputs

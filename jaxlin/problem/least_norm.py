@@ -1,85 +1,116 @@
 """Where many coefficient vectors fit equally well, choose the shortest."""
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, lsqr
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, LinearMap, fetch, namespace, only_if, stack_map
 from jaxlin.devices import to_host
+from jaxlin.linalg.cholesky import cho_solve, cholesky
+from jaxlin.linalg.conjugate_gradients import conjugate_gradients
 from jaxlin.linalg.pseudoinverse import shortest_mixtures
 from jaxlin.problem.accurate import (
     accurate_inverse,
-    can_factor,
+    is_factored,
+    is_wide,
     steps_worth_a_factor,
     whitened_hessian,
 )
 from jaxlin.problem.curvature import Curvature
-from jaxlin.problem.data import Data
-from jaxlin.problem.task import Fit
+from jaxlin.problem.problem import Problem
+from jaxlin.problem.sums import Sums
 
-_STEPS = 100, 5000  # of LSQR: the fewest that are worth trying, and the most
-
-
-def shortened(data: Data, fit: Fit) -> Fit:
-    if not (fit.dependent and np.isfinite(fit.coef).all()):
-        return fit
-    design = data.design.replace(outputs=len(fit.coef) if fit.coef.ndim > 1 else None)
-    theta = shortest(data, design.unknowns(fit.coef, fit.intercept, data.shift))
-    coef, intercept = design.model(theta, data.shift)
-    return fit._replace(coef=coef, intercept=intercept, dependent=False)
+_STEPS = 100, 5000  # by products: the fewest that are worth trying, and the most
 
 
-def shortest(data: Data, theta: Array) -> Array:
-    """Remove the part of θ that changes no prediction."""
-    design, curvature = data.design, Curvature(data.shares)
-    thetas, size = theta.reshape(-1, design.size), design.size
-    steps = steps_worth_a_factor(design, curvature) if can_factor(size) else _STEPS[1]
-    if steps >= _STEPS[0] and data.sums.null is None:
-        found = [_by_products(data, each, steps) for each in thetas]
-        if all(reached for _, reached in found):
-            return np.concatenate([each for each, _ in found])
-    if data.sums.null is None:
-        whitened = whitened_hessian(design, curvature, np.zeros(size), np.arange(size))
-        data.sums.null = whitened.null
-    null, norm = data.sums.null, np.sqrt(data.squares())
+def shortener(problem: Problem) -> LinearMap:
+    """The map that removes the part of θ that changes no prediction."""
+    problem = problem.replace(design=problem.design.replace(outputs=None))
+    design, curvature, sums = (
+        problem.design,
+        Curvature(problem.weight),
+        problem.sums or Sums(),
+    )
+    xp, factored = design.namespace(), is_factored(design)
+    steps = steps_worth_a_factor(design, curvature) if factored else _STEPS[1]
+
+    def null_directions() -> Array:
+        return whitened_hessian(design, curvature, xp.zeros(design.size)).null
+
+    null = null_directions() if factored and xp is not np else None
+
+    def shorten(theta: Array) -> Array:
+        thetas = theta.reshape(-1, design.size)
+        if null is not None:
+            return only_if(
+                null.any(), lambda: _by_null(problem, thetas, null), thetas
+            ).ravel()
+        if steps >= _STEPS[0] and sums.null is None:
+            short = stack_map(xp, _by_products(problem, steps, factored), thetas)
+            if not factored or np.isfinite(short).all():
+                return short.ravel()
+        if sums.null is None:
+            sums.null = null_directions()
+        return _by_null(problem, thetas, sums.null).ravel()
+
+    return shorten
+
+
+def _by_null(problem: Problem, thetas: Array, null: Array) -> Array:
+    design, xp = problem.design, namespace(thetas)
+    norm = xp.sqrt(problem.moment("squares"))
     thetas = thetas * (norm > 0)
+    if not len(null):
+        return thetas
 
     def felt(columns: Array) -> Array:
-        return np.sqrt(to_host(design.dot(columns.T) ** 2 @ data.shares))
+        return xp.sqrt(fetch(design.dot(columns.T) ** 2 @ problem.weight))
 
-    unit = felt(thetas.T).max()
-    if not (len(null) and unit):
-        return thetas.reshape(-1)
+    unit = xp.maximum(felt(thetas.T).max(), 1e-12 * abs(thetas * norm).max()) + 1e-300
     # Rounding noise on a small column outside the dependency would dominate the norm.
-    null = null / np.linalg.norm(null * norm, axis=1, keepdims=True)
+    null = null / (xp.linalg.norm(null * norm, axis=1, keepdims=True) + 1e-300)
     null = null * (abs(null) * norm > 1e-11)
-    counted, reach = (
-        np.arange(size) < len(data.shift),
-        norm + abs(design.offset_of_unknowns()),
+    counted = np.arange(design.size) < design.matrix.shape[1]
+    reach = norm + abs(design.offset_of_unknowns())
+    return (
+        unit
+        * shortest_mixtures(thetas.T / unit, null.T, felt, counted, reach, design.eps).T
     )
-    short = shortest_mixtures(thetas.T / unit, null.T, felt, counted, reach, design.eps)
-    return unit * short.T.reshape(-1)
 
 
-def _by_products(data: Data, theta: Array, steps: int) -> tuple[Array, bool]:
-    """LSQR from zero stays in the span of the rows. Also says whether it arrived."""
-    design, weight = data.design, to_host(data.shares)
-    matrix, root, p = design.matrix, np.sqrt(weight), design.matrix.shape[1]
-    mean = matrix.tdot(weight) * design.intercept
-    rows = LinearOperator(
-        matrix.shape,
-        lambda coef: root * (to_host(matrix.dot(coef)) - mean @ coef),
-        lambda dual: matrix.tdot(root * dual) - mean * (root @ dual),
-        dtype=float,
-    )
-    image = rows @ theta[:p]
-    coef = lsqr(rows, image, atol=0, btol=1e-13, conlim=0, iter_lim=steps)[0]
-    short = np.append(coef, theta[p:] + mean @ (theta[:p] - coef))
-    lost = image - rows @ coef
-    missed = np.linalg.norm(lost) / (np.linalg.norm(image) or 1)
-    if missed > 1e-6 and can_factor(design.size):
-        return theta, False
-    if missed > 1e-11:  # give the predictions back
-        everywhere = np.ones(design.size, bool)
-        inverse = accurate_inverse(design, Curvature(weight), 0 * theta, everywhere)
-        short += inverse(design.tdot(root * lost))
-    return short, True
+def _by_products(problem: Problem, steps: int, may_fail: bool) -> LinearMap:
+    """Craig's method stays in the span of the rows. If it `may_fail`, it does so by NaN."""
+    design, xp = problem.design, problem.design.namespace()
+    weight = to_host(problem.weight)
+    root, p = xp.sqrt(weight), design.matrix.shape[1]
+    mean = design.matrix.tdot(weight) * design.intercept
+    matrix, factor = design.matrix.shifted(mean), None
+    if is_wide(design):
+        factor = cholesky(matrix.row_gram(xp.ones(p)) * xp.outer(root, root), 0.0, 1e-9)
+
+    def image_of(coef: Array) -> Array:
+        return root * to_host(matrix.dot(coef))
+
+    def shorten(theta: Array) -> Array:
+        image = image_of(theta[:p])
+        dual = conjugate_gradients(
+            lambda dual: image_of(matrix.tdot(root * dual)),
+            lambda miss: miss if factor is None else cho_solve(factor, miss),
+            image,
+            1e-12 if factor is None else 1e-10,
+            steps,
+        )[0]
+        coef = matrix.tdot(root * dual)
+        short = xp.append(coef, theta[p:] + mean @ (theta[:p] - coef))
+        lost = image - image_of(coef)
+        missed = xp.linalg.norm(lost) / (xp.linalg.norm(image) + 1e-300)
+        if may_fail and not missed <= 1e-6:
+            return np.nan * short
+
+        def restored() -> Array:
+            inverse = accurate_inverse(
+                design, Curvature(weight), 0 * theta, theta == theta
+            )
+            return short + inverse(design.tdot(root * lost))
+
+        return only_if(missed > 1e-11, restored, short)
+
+    return shorten

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxlin.backend import Array, Frozen, clip, fetch, kernel, namespace, put
-from jaxlin.design import Design, draw_rows
+from jaxlin.design import SMALL, Design, draw_rows
 from jaxlin.losses import Loss, Multinomial, OfResidual, Squared
 from jaxlin.problem.curvature import Curvature, advance, curvature_type
 from jaxlin.problem.regulariser import Regulariser
@@ -33,7 +33,6 @@ class Trial(NamedTuple):
 class Problem(Frozen):
     """Minimise Σ weight·loss(design·θ + offset, y) + penalty(θ); weights sum to one.
 
-    `summary` is a squared loss as a `Quadratic`, for problems that share one.
     `sums` remembers sums over the weighted design, for problems that share those.
     """
 
@@ -43,26 +42,31 @@ class Problem(Frozen):
     loss: Loss
     penalty: Regulariser
     offset: Array = None
-    summary: Any = None
     sums: Sums | None = None
 
     def moment(self, kind: Literal["gram", "squares"]) -> Array:
         """The design's weighted Gram matrix or its diagonal, for a single output."""
         sums = self.sums or Sums()
-        if getattr(sums, kind) is None:
-            design = self.design.replace(outputs=None)
-            setattr(sums, kind, getattr(design, kind)(self.weight))
-        return getattr(sums, kind)
+        found = getattr(sums, kind)
+        if found is None:
+            found = getattr(self.design.replace(outputs=None), kind)(self.weight)
+            if namespace(found) is np:  # a tracer might outlive its loop
+                setattr(sums, kind, found)
+        return found
 
     def rough_squares(self) -> Array:
         """The Gram matrix's diagonal, to set units by. A few dense rows will do."""
         design, sums = self.design.replace(outputs=None), self.sums
-        if sums is None or sums.squares is not None or design.by_blocks is None:
+        matrix, sums = design.matrix, sums or Sums()
+        large = matrix.entries > SMALL and matrix.picks_rows
+        if not large or (sums.squares is not None and not matrix.traced):
             return self.moment("squares")
-        if sums.rough_squares is None:
+        squares = sums.rough_squares
+        if squares is None:
             rows = design.rows(draw_rows(np.float64(1), design.n_rows, 32))
-            sums.rough_squares = rows.squares(np.full(32, 1 / 32))
-        return sums.rough_squares
+            squares = rows.squares(np.full(32, 1 / 32))
+            sums.rough_squares = None if matrix.traced else squares
+        return squares
 
     @property
     def least_squares(self) -> bool:
@@ -89,6 +93,20 @@ class Problem(Frozen):
         )
         design = self.design.rows(index)
         return self.replace(design=design, y=y, weight=weight, offset=offset, sums=None)
+
+    def columns(self, columns: Array, theta: Array) -> tuple["Problem", Array]:
+        """The problem on some columns, and its unknowns' places. θ is zero on the rest."""
+        design, xp = self.design, namespace(theta)
+        index = xp.append(columns, design.width - 1) if design.intercept else columns
+        index = (design.width * np.arange(design.outputs or 1)[:, None] + index).ravel()
+        penalty = self.penalty.restricted(index, theta)
+        part = self.replace(
+            design=design.columns(columns), penalty=penalty, sums=Sums()
+        )
+        return part, index
+
+    def objective(self, theta: Array) -> Array:
+        return self.evaluate(self.predict(theta)).value + self.penalty(theta)
 
     def probe(self, z: Array, direction: Array) -> tuple[Array, Trial]:
         """A direction's change to the predictions `z`, and the trial of all of it.
@@ -178,8 +196,10 @@ def _evaluate(z: Array, y: Array, weight: Array, loss: Loss) -> Local:
 
 @kernel
 def stack_kinks(y: Array, loss: Loss) -> tuple[Array, ...]:
-    xp = namespace(y)
+    xp, kinks = namespace(y), loss.kinks(y)
     return tuple(
-        xp.stack([xp.broadcast_to(xp.asarray(a, y.dtype), y.shape[-1:]) for a in part])
-        for part in zip(*loss.kinks(y), strict=True)
+        xp.stack(
+            [xp.broadcast_to(xp.asarray(a, y.dtype), kinks[0][0].shape) for a in part]
+        )
+        for part in zip(*kinks, strict=True)
     )

@@ -24,14 +24,12 @@ class Quadratic(Frozen):
     @classmethod
     def of(cls, problem: Problem, theta: Array) -> "Quadratic":
         """The problem itself, if its loss is squared."""
-        if problem.summary is not None:
-            return problem.summary.replace(penalty=problem.penalty)
-        design = problem.design
+        design, sums = problem.design, problem.sums
         hessian: Hessian
-        if (problem.sums and problem.sums.by_gram) or cheaper_form(design) == "matrix":
+        if (sums and sums.by_gram) or cheaper_form(design) == "matrix":
             hessian = Explicit(problem.moment("gram").astype(theta.dtype), design.eps)
         else:
-            hessian = Operator.of_squares(problem)
+            hessian = Operator.of(design, Curvature(problem.weight))
         return cls(
             hessian, theta, *squared_error(problem, theta, design), problem.penalty
         )
@@ -70,14 +68,6 @@ def squared_error(problem: Problem, theta: Array, wrt: Design) -> tuple[Array, A
     pull = Curvature(problem.weight).times(error)
     value = namespace(theta).asarray(0.5 * fetch(_inner(pull, error)), theta.dtype)
     return value, wrt.tdot(pull)
-
-
-def is_blurred(reach: Array, variance: Array, eps: float) -> Array:
-    """Whether coefficients cancel so much that the Gram matrix has too few digits.
-
-    `reach` is Σ θ²·(the column's mean square), and `variance` is that of y.
-    """
-    return reach > eps**-0.4 * variance
 
 
 def violation_size(

@@ -1,23 +1,32 @@
-"""A penalty laid out over a design's unknowns θ, intercept included."""
+"""A penalty as solvers see it: laid out over a design's unknowns θ, intercept included."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, Namespace, clip, inner, namespace, static
+from jaxlin.backend import Array, clip, inner, namespace, static
 from jaxlin.design import Design
-from jaxlin.penalties import L2, Penalty, Separable, shrink
+from jaxlin.penalties import Penalty, shrink
 
 
-class Terms(NamedTuple):
-    """A separable penalty's numbers: scalars or one per feature, and None if absent."""
+class Regulariser(Penalty):
+    """½·l2·θ² plus a rough part: l1·|θ| within bounds. An absent term is None.
+
+    Until it is laid `over` a design, its numbers are scalars or one for each feature.
+    After that, leading axes hold several penalties, to be solved at once.
+    """
 
     l2: Array = 0.0
     l1: Array = None
     lower: Array = None
     upper: Array = None
-    on_intercept: tuple[Array, Array] = (0.0, 0.0)  # its own l1 and l2
+    on_intercept: tuple[Array, Array] | None = None  # its own l1 and l2
+    #: Known to hold every coefficient back from infinity, so a trace need not look.
+    holds: bool = static(default=False)
+
+    #: Each unknown has its own terms, which pivots and the interior point rely on.
+    separable: ClassVar[bool] = True
 
     @property
     def smooth(self) -> bool:
@@ -27,31 +36,51 @@ class Terms(NamedTuple):
         total = self.l2 if self.l1 is None else self.l1 + self.l2
         return float(total.sum() if isinstance(total, np.ndarray) else total)
 
+    def over(
+        self, design: Design, squares: Callable[[], Array] | None
+    ) -> "Regulariser":
+        """`squares` gives the columns' mean squares, should the steps need them."""
+        xp, p, outputs = design.namespace(), design.matrix.shape[1], design.outputs
+        own_l1, own_l2 = self.on_intercept or (0.0, 0.0)
 
-class Regulariser(Frozen):
-    """½·l2·θ² plus a rough part: l1·|θ| within bounds.
+        def spread(value: Array, last: Array) -> Array:
+            if value is None:
+                return None
+            if xp is np:
+                run = np.empty(design.width)
+                run[:p], run[p:] = value, last
+            else:
+                parts = xp.full(p, value), xp.full(design.width - p, last)
+                run = xp.concatenate(parts, dtype=design.matrix.dtype)
+            return xp.tile(run, outputs) if outputs else run
 
-    An absent term is None. Leading axes hold several penalties, to be solved at once.
-    """
+        return self.replace(
+            l2=spread(self.l2, own_l2),
+            l1=spread(self.l1, own_l1),
+            lower=spread(self.lower, -np.inf),
+            upper=spread(self.upper, np.inf),
+            on_intercept=None,
+        )
 
-    l2: Array
-    l1: Array = None
-    lower: Array = None
-    upper: Array = None
-
-    @property
-    def smooth(self) -> bool:
-        return self.l1 is None and self.lower is None and self.upper is None
+    def scaled(self, factor: Array) -> Self:
+        l1 = None if self.l1 is None else factor * self.l1
+        return self.replace(l2=factor * self.l2, l1=l1)
 
     @staticmethod
     def stack(penalties: list["Regulariser"]) -> "Regulariser":
         terms = zip(*((p.l2, p.l1, p.lower, p.upper) for p in penalties), strict=True)
-        return Regulariser(*(None if t[0] is None else np.array(t) for t in terms))
+        arrays: list[Any] = [None if t[0] is None else np.array(t) for t in terms]
+        return Regulariser(*arrays)
 
     def at(self, index: Any) -> "Regulariser":
         """Each of the arrays at `index`."""
-        arrays = self.l2, self.l1, self.lower, self.upper
-        return Regulariser(*[a if a is None else a[index] for a in arrays])
+        l2, *rest = self.l2, self.l1, self.lower, self.upper
+        l1, lower, upper = (a if a is None else a[index] for a in rest)
+        return Regulariser(l2[index], l1, lower, upper)
+
+    def restricted(self, index: Array, theta: Array) -> "Regulariser":
+        """On the unknowns at `index`, with the others held as they are in θ."""
+        return self.at((..., index))
 
     def __call__(self, theta: Array) -> Array:
         half = 0.5 * self.l2 * theta
@@ -73,6 +102,10 @@ class Regulariser(Frozen):
     def prox(self, theta: Array, step: Array) -> Array:
         l1 = 0.0 if self.l1 is None else step * self.l1
         return shrink(theta, l1, step * self.l2, self.lower, self.upper)
+
+    def common_step(self, step: Array) -> Array:
+        """The longest steps up to these that `prox` can take."""
+        return step
 
     def prox_for(self, step: Array) -> Callable[[Array], Array]:
         """`prox` with its thresholds worked out once, for use in a loop."""
@@ -136,93 +169,20 @@ class Regulariser(Frozen):
             gradient = xp.where(theta >= self.upper, xp.maximum(gradient, 0), gradient)
         return gradient
 
+    def residual(
+        self, theta: Array, gradient: Array, diagonal: Array, index: Any = slice(None)
+    ) -> Array:
+        """`violation` at `index`, or what stands for it on a Hessian with this `diagonal`."""
+        at = ..., index
+        return self.at(at).violation(theta[at], gradient[at])
+
+    def excess(self, theta: Array, gradient: Array, diagonal: Array) -> Array:
+        """Positive where an unknown at zero may have to move; higher if it is nearer that."""
+        return abs(gradient) - self.l1
+
     def unheld(self) -> Array:
         """The unknowns that nothing holds back from infinity, on one side at least."""
         free = self.l2 == 0 if self.l1 is None else self.l2 + self.l1 == 0
         if self.lower is not None and self.upper is not None:
             free = free & ~namespace(free).isfinite(self.upper - self.lower)
         return free
-
-
-class UserRegulariser(Regulariser):
-    """A penalty known only by its value and its proximal map, which takes one step."""
-
-    penalty: Any = None
-    intercept: bool = static(default=True)
-    outputs: int | None = static(default=None)
-
-    @property
-    def smooth(self) -> bool:
-        return False
-
-    def _coef(self, theta: Array) -> Array:
-        theta = theta.reshape(self.outputs, -1).T if self.outputs else theta
-        return theta[:-1] if self.intercept else theta
-
-    def _with_coef(self, theta: Array, coef: Array) -> Array:
-        theta = theta.reshape(self.outputs, -1).T if self.outputs else theta
-        return theta.at[: len(coef)].set(coef.astype(theta.dtype)).T.reshape(-1)
-
-    def __call__(self, theta: Array) -> Array:
-        return namespace(theta).asarray(self.penalty(self._coef(theta)), theta.dtype)
-
-    def rough_change(self, old: Array, new: Array) -> Array:
-        return self(new) - self(old)
-
-    def common_step(self, step: Array) -> Array:
-        """Per-coordinate steps, with the smallest used for all the coefficients."""
-        coef = self._coef(step)
-        return self._with_coef(step, 0 * coef + coef.min())
-
-    def prox(self, theta: Array, step: Array) -> Array:
-        coef = self.penalty.prox(self._coef(theta), self._coef(step).min())
-        return self._with_coef(theta, coef)
-
-    def feasible(self, theta: Array) -> Array:
-        return self.prox(theta, 0 * theta + np.finfo(theta.dtype).tiny ** 0.5)
-
-    def unheld(self) -> Array:
-        return self.l2 < 0
-
-
-def lay_out(
-    penalty: Penalty | None,
-    design: Design,
-    xp: Namespace,
-    dtype: Any,
-    on_intercept: tuple[Array, Array] = (0.0, 0.0),
-) -> Regulariser:
-    """Spread `penalty` over θ. `on_intercept` is the intercept's own (l1, l2)."""
-    penalty = L2(0.0) if penalty is None else penalty
-    if not isinstance(penalty, Separable):
-        return UserRegulariser(
-            xp.zeros(design.size, dtype),
-            penalty=penalty,
-            intercept=design.intercept,
-            outputs=design.outputs,
-        )
-    l1, l2 = penalty.strengths()
-    terms = Terms(l2, l1, penalty.lower, penalty.upper, on_intercept)
-    return spread_out(terms, design, xp, dtype)
-
-
-def spread_out(terms: Terms, design: Design, xp: Namespace, dtype: Any) -> Regulariser:
-    def spread(value: Array, last: Array) -> Array:
-        if value is None:
-            return None
-        p = design.matrix.shape[1]
-        if xp is np:
-            run = np.empty(design.width, dtype)
-            run[:p], run[p:] = value, last
-        else:
-            run = xp.append(
-                xp.full(p, value, dtype), xp.full(design.width - p, last, dtype)
-            )
-        return xp.tile(run, design.outputs) if design.outputs else run
-
-    return Regulariser(
-        spread(terms.l2, terms.on_intercept[1]),
-        spread(terms.l1, terms.on_intercept[0]),
-        spread(terms.lower, -np.inf),
-        spread(terms.upper, np.inf),
-    )

@@ -7,14 +7,14 @@ import numpy as np
 from jaxlin.backend import Array
 from jaxlin.losses import Loss, Multinomial, PiecewiseLinear
 from jaxlin.problem.data import Data
-from jaxlin.problem.regulariser import Regulariser, Terms, spread_out
+from jaxlin.problem.regulariser import Regulariser
 
 
 class Task(NamedTuple):
     """One fit of `solve`'s objective to one of the data's targets."""
 
     loss: Loss
-    terms: Terms
+    penalty: Regulariser  # not yet laid over the unknowns
     target: int = 0
     method: str = "auto"
     tol: float = 1e-4
@@ -26,14 +26,14 @@ class Task(NamedTuple):
 
     @property
     def wants_least_norm(self) -> bool:
-        smooth = self.terms.smooth and not isinstance(self.loss, PiecewiseLinear)
-        return smooth and not self.terms.strength()
+        smooth = self.penalty.smooth and not isinstance(self.loss, PiecewiseLinear)
+        return smooth and not self.penalty.strength()
 
     def regulariser(self, data: Data) -> Regulariser:
         design = data.design
         if isinstance(self.loss, Multinomial):
             design = design.replace(outputs=self.loss.n_classes)
-        return spread_out(self.terms, design, np, float)
+        return self.penalty.over(design, data.squares)
 
 
 def regularisers(
@@ -42,26 +42,26 @@ def regularisers(
     """The tasks' penalties stacked, on some `columns` and any intercept."""
     p = len(data.shift) if isinstance(columns, slice) else len(columns)
 
-    def stacked(values: tuple[Array, ...], last: Array) -> Array:
+    def stacked(values: list[Array], last: Array) -> Array:
         if values[0] is None:
             return None
         table = np.empty((len(tasks), p + data.intercept))
         if any(type(value) is np.ndarray and value.ndim for value in values):
-            values = tuple(np.broadcast_to(v, len(data.shift))[columns] for v in values)
+            values = [np.broadcast_to(v, len(data.shift))[columns] for v in values]
         table[:, :p] = np.array(values).reshape(len(tasks), -1)
         if data.intercept:
             table[:, p] = last
         return table
 
-    l2, l1, lower, upper, on_intercept = zip(
-        *[task.terms for task in tasks], strict=True
+    penalties = [task.penalty for task in tasks]
+    own_l1, own_l2 = zip(
+        *[p.on_intercept or (0.0, 0.0) for p in penalties], strict=True
     )
-    own_l1, own_l2 = zip(*on_intercept, strict=True)
     return Regulariser(
-        stacked(l2, own_l2),
-        stacked(l1, own_l1),
-        stacked(lower, -np.inf),
-        stacked(upper, np.inf),
+        stacked([p.l2 for p in penalties], own_l2),
+        stacked([p.l1 for p in penalties], own_l1),
+        stacked([p.lower for p in penalties], -np.inf),
+        stacked([p.upper for p in penalties], np.inf),
     )
 
 

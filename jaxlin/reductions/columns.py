@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxlin.backend import Array
 from jaxlin.linalg.tableau import Symmetric
+from jaxlin.linalg.tiled_gram import tiled_gram
 from jaxlin.problem.data import Data
 from jaxlin.threads import for_each, in_shares
 
@@ -102,7 +103,10 @@ class Columns:
         """The Gram matrix."""
         stale = (~self._in_gram).nonzero()[0]
         if 2 * len(stale) >= len(self.index):
-            self._gram = Symmetric(_gram(self.values))
+            tall = self.values.T
+            self._gram = Symmetric(
+                tiled_gram(lambda i, j: tall[i, j], tall.shape, float)
+            )
         elif len(stale):
             self._gram.put(stale, self.products(stale))
         self._in_gram[:] = True
@@ -134,19 +138,3 @@ class Rounded:
     def dot(self, v: Array) -> Array:
         scaled = (v * self.norms).astype(np.float32)
         return self.unit.dot(scaled.dot(self.unit)) * self.norms
-
-
-def _gram(values: Array) -> Array:
-    size = len(values)
-    gram = np.empty((size, size))
-
-    def multiply(span: slice) -> None:
-        # Bands of the lower triangle with equal areas are equal work.
-        first, last = (round((edge * size) ** 0.5) for edge in (span.start, span.stop))
-        band = values[first:last]
-        np.matmul(band, band.T, out=gram[first:last, first:last])
-        np.matmul(band, values[:first].T, out=gram[first:last, :first])
-        gram[:first, first:last] = gram[first:last, :first].T
-
-    in_shares(multiply, size, size * values.size / 2)
-    return gram

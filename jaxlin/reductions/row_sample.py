@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxlin.backend import Array
-from jaxlin.design import draw_rows, store
+from jaxlin.design import SMALL, draw_rows, store
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.sums import Sums
@@ -17,13 +17,13 @@ def sample_of(problem: Problem) -> Problem | None:
     """The problem on some of the rows, if that is much smaller."""
     design, n = problem.design, problem.design.n_rows
     size = max(_ROWS_PER_UNKNOWN * design.width, min(n // 25, 50_000))
-    if not design.matrix.blocked or 6 * size > n:
+    if design.matrix.entries <= SMALL or not design.matrix.picks_rows or 6 * size > n:
         return None
     part = problem.rows(draw_rows(problem.weight, n, size))
     held = part.design
     if not design.matrix.streamed:  # memory may be too small even for a sample
         held = design.replace(matrix=store(held.matrix.toarray(), design.matrix.dtype))
-    weight = np.full(size, 1 / size, problem.weight.dtype)
+    weight = design.namespace().full(size, 1 / size, problem.weight.dtype)
     return part.replace(design=held, weight=weight, sums=Sums())
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, highest
 from jaxlin.problem.data import Data
 from jaxlin.problem.quadratic import Quadratic
 from jaxlin.problem.regulariser import Regulariser
@@ -19,6 +19,7 @@ from jaxlin.solvers.base import Result
 from jaxlin.solvers.block_pivoting import LARGEST
 from jaxlin.solvers.pivoting import EXACT, ActiveSet
 from jaxlin.solvers.proximal.spectral import approach
+from jaxlin.solvers.working_set import set_size
 from jaxlin.threads import in_shares
 
 _MOST = 4000  # columns, beyond which their Gram matrix is too dear
@@ -64,7 +65,7 @@ class Screening:
         self.columns, self.solver = Columns(data), ActiveSet(self.rank, in_shares)
         self.level = data.level[tasks[0].target]
         self.y = self.columns.root * (data.response[tasks[0].target] - self.level)
-        self.strengths = [task.terms.strength() for task in tasks]
+        self.strengths = [task.penalty.strength() for task in tasks]
         self.last = self.earlier = _Point(theta, np.nan, None, 0.0)
         self.done = self.rounds = 0
         self.needed = np.zeros(self.p, bool)  # by fits that have to be done again
@@ -82,7 +83,7 @@ class Screening:
         failures = 0
         while self.done < len(self.tasks) and self.rounds < max_iter and failures < 2:
             penalties, ranking = self._plan()
-            size = self._size(ranking)
+            size = set_size(ranking.used, ranking.entering, self.rank, self.p)
             if size > _MOST or not np.isfinite(self.last.gradient.sum()):
                 return
             self.rounds += 1
@@ -111,7 +112,7 @@ class Screening:
         thetas[:, self.p :] = (self.level - coefs @ columns.means)[:, None]
         losses = np.vecdot(misses, misses) / 2
         points = _Point(thetas, losses, gradients.reshape(thetas.shape), strengths)
-        each = [self.earlier, self.last, *map(_Point, *points)]
+        each = [self.earlier, self.last, *map(_Point, *points, strict=False)]
         stronger = (point for point in each[::-1] if point.strength > strengths[-1])
         self.earlier, self.last = next(stronger, self.earlier), each[-1]
         return points
@@ -139,20 +140,10 @@ class Screening:
                 return [*map(self._penalty, range(count - 1)), penalty], ranking
             count = max(1, int(count * max(budget / ranking.entering, 0.7)))
 
-    def _size(self, ranking: _Ranking) -> int:
-        """How many columns to hold."""
-        _, used, entering = ranking
-        # Up to this many columns, their Gram matrix costs less than a pass over X.
-        cheap = min((10 * self.p) ** 0.5, self.rank)
-        # A few near misses are cheap now, and often save a round.
-        more = min(1.6 * entering + 20 + used // 8, max(cheap, used, 30))
-        # A lasso uses no more columns than there are rows.
-        return int(min(used + more, max(1.5 * self.rank, 1.5 * used + 20), self.p))
-
     def _admit(self, priority: Array, size: int, rounded: bool) -> Array:
         """Hold the `size` columns of highest priority. Returns the slots that changed."""
         index, wanted = self.columns.index, np.zeros(self.p, bool)
-        wanted[np.argpartition(priority, -size)[-size:]] = True
+        wanted[highest(priority, size)] = True
         spare = (~(wanted[index] | self.solver.basis(len(index)))).nonzero()[0]
         spare = spare[np.argsort(priority[index[spare]])]
         wanted[index] = False

@@ -11,12 +11,15 @@ from jaxlin.judge.batch import vouch
 from jaxlin.losses import Squared
 from jaxlin.plan import table
 from jaxlin.plan.climb import climb, verdict_line
+from jaxlin.plan.ladder import Ladder
 from jaxlin.plan.routes import take
-from jaxlin.plan.table import Plan
+from jaxlin.plan.table import Plan, Rung
 from jaxlin.plan.traits import Traits, kind
 from jaxlin.problem.data import Data
 from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Report, Tick
+from jaxlin.reductions.row_space import row_space, shared_pattern
+from jaxlin.solvers import Solver
 from jaxlin.threads import single_blas
 
 _EPS = 2.0**-52, 2.0**-23
@@ -52,10 +55,12 @@ def fit_all(
     for i, task in enumerate(tasks):
         groups.setdefault(kind(task), []).append(i)
     fits: dict[int, Fit] = {}
-    with fitting(data):
+    with fitting(data), contextlib.ExitStack() as stack:
+        if not tasks[0].penalty.separable:  # it is compiled
+            stack.enter_context(full_precision())
         for members in groups.values():
             if len(members) > 1:  # from strong penalties to weak, for the warm starts
-                members.sort(key=lambda i: -tasks[i].terms.strength())
+                members.sort(key=lambda i: -tasks[i].penalty.strength())
             found = _fit_group(data, [tasks[i] for i in members], tick, plan, report)
             fits.update(zip(members, found, strict=True))
     return [fits[i] for i in range(len(tasks))]
@@ -79,9 +84,60 @@ def _fit_group(
     vouched, ladder = vouch(work, data, tasks, fits, least), (route, *plan.repairs)
     for i, (task, fit) in enumerate(zip(tasks, fits, strict=True)):
         if i not in vouched:
-            fits[i] = climb(data, task, fit, max(task.tol, least), ladder, report)
+            fits[i] = _judged(data, task, fit, max(task.tol, least), ladder, report)
             continue
         fits[i] = vouched[i]
         if report:
             report(verdict_line(route, True, fits[i].optimality, fits[i].n_iter))
     return fits
+
+
+def _judged(
+    data: Data,
+    task: Task,
+    fit: Fit,
+    tol: float,
+    rungs: tuple[Rung, ...],
+    report: Report,
+) -> Fit:
+    """`fit` came from the first of the `rungs`."""
+    problem, shift = (
+        data.problem(task.loss, task.regulariser(data), task.target),
+        data.shift,
+    )
+    ladder = Ladder(
+        problem,
+        shift,
+        tol,
+        task.max_iter or Solver.max_iter,
+        task.wants_least_norm,
+        task.joint_scale,
+        data.single,
+        lambda: row_space(data, shared_pattern([task.penalty])),
+    )
+    coef, intercept = fit.coef, fit.intercept
+    theta = problem.design.unknowns(coef, np.asarray(intercept), shift)
+    first = (ladder.shortest if fit.dependent else ladder.judged)(
+        theta, fit.slopes, fit.sigma
+    )
+    if not ladder.passes(first):
+        data.squares()  # names the cause, if the values are at fault
+    best, steps = climb(ladder, first, fit.n_iter, rungs, report)
+    if best is not first or fit.dependent:
+        coef, intercept = problem.design.model(
+            problem.canonical(best.theta, shift), shift
+        )
+    verdict, escapes = best.verdict, ladder.escape.any()
+    return fit._replace(
+        coef=coef,
+        intercept=intercept,
+        sigma=best.sigma,
+        n_iter=int(steps),
+        converged=bool(ladder.passes(best) and not escapes),
+        optimality=np.inf if escapes else float(verdict.optimality),
+        gap=float(verdict.gap),
+        escape=ladder.escape if escapes else None,
+        blurred=bool(verdict.blurred),
+        coarse=bool(verdict.coarse),
+        slopes=best.slopes if task.joint_scale else None,
+    )

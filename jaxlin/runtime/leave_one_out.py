@@ -12,7 +12,7 @@ from jaxlin.devices import to_host
 from jaxlin.problem.data import Data
 from jaxlin.problem.factor import factorise
 from jaxlin.problem.hessian import require_memory
-from jaxlin.problem.regulariser import Terms, spread_out
+from jaxlin.problem.regulariser import Regulariser
 from jaxlin.reductions.row_space import row_space
 from jaxlin.runtime import leverage
 from jaxlin.threads import for_each
@@ -37,7 +37,7 @@ def residuals(data: Data, factor: Array, alphas: Array) -> Array:
         result, doubtful = _few_rows(data, factor, alphas)
     else:
         require_memory(data.design.size, "Leave-one-out cross-validation")
-        l2 = spread_out(Terms(factor), data.design, np, float).l2
+        l2 = Regulariser(factor).over(data.design, data.squares).l2
         result = np.empty((len(alphas), len(data.y), n))
         doubtful = np.empty((len(alphas), n), bool)
         for group in _bands(alphas):

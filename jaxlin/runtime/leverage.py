@@ -6,7 +6,7 @@ from jaxlin.backend import Array
 from jaxlin.devices import to_host
 from jaxlin.losses import Squared
 from jaxlin.problem.data import Data
-from jaxlin.problem.regulariser import Terms
+from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.task import Task
 from jaxlin.runtime.fit import fit_all
 
@@ -27,7 +27,9 @@ def residuals(data: Data, l2: Array, rows: Array) -> Array:
 
 def _fit(data: Data, l2: Array) -> tuple[Array, Array]:
     """Each target's coefficients and predictions."""
-    tasks = [Task(Squared(), Terms(l2), k, "cholesky") for k in range(len(data.y))]
+    tasks = [
+        Task(Squared(), Regulariser(l2), k, "cholesky") for k in range(len(data.y))
+    ]
     fits = fit_all(data, tasks)
     coef = np.array([fit.coef for fit in fits])
     intercept = np.array([fit.intercept for fit in fits])

@@ -46,6 +46,10 @@ class Solver(Frozen):
         """
         raise NotImplementedError
 
+    def run(self, problem: Problem, theta: Array) -> Result:
+        step, *first = self.start(problem, theta)
+        return iterate(step, first.pop(), self.tol, self.max_iter, problem.design.eps)
+
     def require(self, holds: bool, what: str) -> None:
         if not holds:
             raise ValueError(
@@ -76,8 +80,3 @@ def iterate(
     close = state.optimality <= xp.maximum(tol, resolution(eps))
     converged = close & xp.isfinite(state.theta).all(axis=-1)
     return Result(state.theta, state.optimality, converged, count, state.work)
-
-
-def run(solver: Solver, problem: Problem, theta: Array) -> Result:
-    step, *first = solver.start(problem, theta)
-    return iterate(step, first.pop(), solver.tol, solver.max_iter, problem.design.eps)

@@ -84,5 +84,5 @@ def fit_with_scale(
         scale = max(least, following if low < following < high else np.sqrt(low * high))
     optimality = max(result.optimality, 0.0 if settled or cornered else abs(miss))
     converged = result.converged and optimality <= max(tol, resolution(eps))
-    slopes = Multipliers(clip(z / scale, -epsilon, epsilon)[None], None, scale)
+    slopes = Multipliers(clip(z / scale, -epsilon, epsilon)[None])
     return Result(theta, optimality, converged, steps, slopes), scale

@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxlin.backend import (
     Array,
-    branch,
     clip,
     fetch,
     kernel,
@@ -21,13 +20,10 @@ from jaxlin.backend import (
     resolution,
     static,
 )
-from jaxlin.linalg.cholesky import solve_on
 from jaxlin.losses import Derivatives, Loss, PiecewiseLinear
-from jaxlin.problem.curvature import total_size
 from jaxlin.problem.hessian import Form
 from jaxlin.problem.problem import Problem, stack_kinks
-from jaxlin.problem.regulariser import UserRegulariser
-from jaxlin.solvers.base import Result, Solver, State, Step, first_state, iterate
+from jaxlin.solvers.base import Solver, State, Step, first_state, iterate
 from jaxlin.solvers.newton import NewtonSteps
 
 _NEWTON_STEPS = 50
@@ -54,8 +50,7 @@ class Rounded(Loss):
 
 class Multipliers(NamedTuple):
     slope: Array  # (terms, rows): a subgradient of each term of each row's loss
-    on_kink: Array
-    width: Array
+    width: Array = None
 
 
 @kernel
@@ -70,7 +65,7 @@ def _update(
     """New multipliers; and the loss, the duality gap and the size of the predictions."""
     xp = namespace(z)
     at, left, right = kinks
-    slope, inside = loss.slopes(z, shifted)
+    slope = loss.slopes(z, shifted)[0]
     away = z - at
     side = xp.where(away > 0, right, left)
     beyond_rounding = xp.maximum(
@@ -78,25 +73,7 @@ def _update(
     )
     gap = abs(side - slope) * beyond_rounding
     sums = xp.stack([(side * away).sum(axis=0), gap.sum(axis=0), abs(z)]) @ weight
-    return slope.astype(z.dtype), inside, sums
-
-
-def _unseen(problem: Problem, inner: Result, value: Array) -> tuple[Array, Array]:
-    """The optimality along directions in which the columns nearly cancel, and their share.
-
-    Beside the curvature of a narrow kink, a Hessian matrix has no digits left for them.
-    """
-    xp, eps, penalty = namespace(value), problem.design.eps, problem.penalty
-    theta, trial = inner.theta, inner.work.trial
-    pull = penalty.violation(theta, problem.gradient(trial).astype(theta.dtype))
-    low, high = penalty.face(theta)
-    free = ((low < theta) & (theta < high)) | (pull != 0)
-    bend = ratio(total_size(trial.local.slope) ** 2, value)
-    gram = (bend * problem.moment("gram")).astype(theta.dtype)
-    step = solve_on(free, gram, penalty.l2, pull, 8 * eps)
-    gain, length = abs(pull @ step), eps**0.5 * (gram.diagonal() @ step**2)
-    share = ratio(length, length + gain)
-    return xp.sqrt(share * ratio(gain, value)).astype(value.dtype), share
+    return slope.astype(z.dtype), sums.reshape(3, -1).sum(axis=1)
 
 
 class AugmentedLagrangian(Solver):
@@ -122,21 +99,16 @@ class AugmentedLagrangian(Solver):
         loss = problem.evaluate(problem.predict(theta)).value.astype(theta.dtype)
         floor, limit = eps**0.5 * loss, resolution(eps)
         close = xp.maximum(self.tol, limit)
-        # In float32 the check would mostly see rounding errors.
-        separable = not isinstance(problem.penalty, UserRegulariser)
-        checks_unseen = newton.form == "matrix" and separable and eps < 1e-10
 
         def step(state: State) -> State:
-            slope, _, width = state.work
+            slope, width = state.work
             shifted = _shifted(slope, kinks, width)
             rounded = problem.replace(loss=Rounded(width), y=shifted)
             tol = clip(0.1 * state.optimality, self.tol, 0.3)
             first = newton.start(rounded, state.theta, tol)
             inner = iterate(*first, tol, _NEWTON_STEPS, eps)
             z = inner.work.trial.z
-            slope, on_kink, sums = _update(
-                z, problem.weight, kinks, shifted, rounded.loss
-            )
+            slope, sums = _update(z, problem.weight, kinks, shifted, rounded.loss)
             loss, gap, size = fetch(sums)
             value = loss + problem.penalty(inner.theta) + floor
             optimality = xp.sqrt(ratio(gap, value)) + inner.optimality
@@ -147,20 +119,7 @@ class AugmentedLagrangian(Solver):
             slow = optimality >= brisk * xp.minimum(state.optimality, 1)
             width = pick(inner.converged & slow, narrower, width)
             done = ((optimality <= aim) | stuck) & (tol <= self.tol)
-            if checks_unseen:
-                unseen, share = branch(
-                    xp,
-                    (optimality <= close) | ~inner.converged,
-                    lambda: _unseen(problem, inner, value),
-                    lambda: (0 * value, 0 * value),
-                )
-                # Further steps would not see those directions either.
-                blind = (unseen > close) & ((optimality <= close) | (share > 0.5))
-                optimality, done = xp.maximum(optimality, unseen), done | blind
-            return State(
-                inner.theta, optimality, done, Multipliers(slope, on_kink, width)
-            )
+            return State(inner.theta, optimality, done, Multipliers(slope, width))
 
-        zeros = 0 * kinks[0]
         width = pick(loss > 0, loss, loss + 1)
-        return step, first_state(theta, Multipliers(zeros, zeros > 0, width))
+        return step, first_state(theta, Multipliers(0 * kinks[0], width))

@@ -42,7 +42,7 @@ def search(
     if not on_device(start.z):
         return _search(start.z, problem, direction, line)
     # Each call to a device, and each host argument, costs as much as a small pass.
-    bare = problem.replace(penalty=None, sums=None, summary=None)
+    bare = problem.replace(penalty=None, sums=None)
     move, trial = _search_and_gradient(start.z, bare, direction, np.array(line, float))
     answers = jax.device_get((trial.length, trial.local.value, trial.gradient))
     length, value, gradient = (answer[()] for answer in answers)

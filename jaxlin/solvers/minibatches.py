@@ -1,14 +1,20 @@
 """A problem's rows, from which the stochastic solvers draw their batches."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxlin.backend import Array, Frozen, static
-from jaxlin.design import Design
+from jaxlin.backend import Array, Frozen, namespace, static
+from jaxlin.design import Design, Matrix, staging
 from jaxlin.design.batches import Rows
 from jaxlin.design.shards import EVERYWHERE, Shards
+from jaxlin.problem.problem import Problem
+
+_WORK_PER_CALL = 2**26  # roughly, numbers read
+_STEP_OVERHEAD = 2000  # in the same unit
+_ACCELERATED_STEPS = 2**12  # in a call: there, any step takes much the same time
 
 
 class Batch(NamedTuple):
@@ -33,8 +39,43 @@ class Table(Frozen):
     intercept: bool = static()
     outputs: int | None = static()
     capacity: int = static()  # the most rows in a batch
-    shards: Shards = static(default=Shards())
+    shards: Shards = static()
     target: Array = None  # which of several rows of `y` and `offset` to read
+
+    @classmethod
+    def of(cls, problem: Problem, rows: Rows, notes: Array, capacity: int) -> Self:
+        design, shards = problem.design, Shards.of(rows.values)
+        shape = design.intercept, design.outputs, capacity, shards
+        return cls(rows, problem.y, problem.offset, notes, *shape)
+
+    def with_rows(self, rows: Rows, length: int, index: Array = None) -> Self:
+        """For the host's `rows`, which are those at `index`, padded to `length`."""
+
+        def place(array: Array) -> Array:
+            picked = array if index is None else array.take(index, -1)
+            return staging.padded(picked, length)
+
+        y, offset, notes = jax.tree.map(place, (self.y, self.offset, self.notes))
+        return self.replace(rows=rows, y=y, offset=offset, notes=notes)
+
+    def staged(self) -> Self:
+        """With the host's rows in JAX's hands. Any others are there already."""
+        if namespace(self.rows.values) is not np:
+            return self
+        length = staging.bucket(self.y.shape[-1])
+        return self.with_rows(staging.resident(self.rows, length), length)
+
+    def step_cost(self, matrix: Matrix) -> int:
+        """Roughly, the numbers that a step reads."""
+        n, p = matrix.shape
+        products = self.capacity * matrix.entries // n + 8 * p
+        return products * (self.outputs or 1) + _STEP_OVERHEAD
+
+    def steps_per_call(self, cost: int) -> int:
+        """Few enough that Ctrl-C gets its turn."""
+        if self.rows.accelerated:
+            return _ACCELERATED_STEPS
+        return max(1, _WORK_PER_CALL // cost)
 
     def batch(self, order: Array, start: Array, count: Array) -> Batch:
         """The `count` rows that `order` lists from `start` on.
@@ -63,6 +104,27 @@ class Table(Frozen):
         y, offset, notes = self.shards.along_last((self.y, self.offset, self.notes))
         rows = self.rows.replace(values=self.shards.along(0), shift=EVERYWHERE)
         return self.replace(rows=rows, y=y, offset=offset, notes=notes)
+
+
+def row_norms(design: Design, rows: Rows, metric: Array, drift: Array = 0.0) -> Array:
+    """The design's squared row lengths, with a factor on each column's square."""
+    p = len(rows.shift)
+    if namespace(metric) is np:  # the storage's way needs no copy of the rows
+        norms = design.matrix.row_squares(drift + np.zeros(p), metric[:p])
+    else:
+        norms = rows.norms(metric[:p].astype(rows.shift.dtype))
+    return norms + metric[p : design.width].sum().astype(norms.dtype)
+
+
+def lowered(tree: Any, dtype: Any) -> Any:
+    """Its numbers in the precision of the steps. A trace's integers may be indices."""
+
+    def lower(a: Array) -> Array:
+        if namespace(a) is np:
+            return np.asarray(a, dtype)
+        return a.astype(dtype) if jnp.issubdtype(a.dtype, jnp.floating) else a
+
+    return jax.tree.map(lower, tree)
 
 
 def usual_batch(n_rows: int) -> int:

@@ -5,39 +5,26 @@ answer is refined against the data in float64. If it is too badly conditioned fo
 nothing is returned and the fit is left to the float64 methods.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from jaxlin.backend import Array
-from jaxlin.design import Matrix
+from jaxlin.backend import Array, ratio
+from jaxlin.linalg.cholesky import CholeskyFactor
 from jaxlin.linalg.tiled_gram import Reader, tiled_gram
 from jaxlin.problem.data import Data
 from jaxlin.problem.task import Fit, Task
+from jaxlin.solvers.normal_equations import System, as_fits, refine
 
 _CORNER = 48  # columns whose conditioning is looked at first
 _WORST = 1e6  # condition number
-_AIM = 1e-12  # relative error
-_REFINEMENTS = 12
-_EPS = float(np.finfo(np.float32).eps)
-
-
-class _System(NamedTuple):
-    """(gain·BᵀB + diag(ridge))·x = b, for a tall B and one x for each target."""
-
-    read: Reader  # B, in float32
-    shape: tuple[int, int]
-    gain: float
-    ridge: Array
-    residual: Callable[[Array], Array]  # b less the left side, in float64
-    coefficients: Callable[[Array], Array]
-    excluded: Array = None  # a unit vector to which x and b are orthogonal
 
 
 def fit_mixed(data: Data, tasks: list[Task]) -> list[Fit] | None:
-    """Fits that share one penalty, or None."""
+    """Fits that share one penalty, or None.
+
+    If X is wide, the unknowns are the weighted residuals, of which the coefficients are
+    a sum.
+    """
     (n, p), l2 = data.matrix.shape, tasks[0].regulariser(data).l2
     if any((task.regulariser(data).l2 != l2).any() for task in tasks[1:]):
         return None
@@ -46,83 +33,81 @@ def fit_mixed(data: Data, tasks: list[Task]) -> list[Fit] | None:
     # Exact means take the intercept out of the system.
     matrix, targets = data.design.matrix, [task.target for task in tasks]
     mean = matrix.tdot(data.shares) if data.intercept else 0.0
-    matrix = matrix.shifted(mean)
-    y = data.response[targets] - data.level[targets, None]
-    system = (_by_rows if p > n else _by_columns)(data, matrix, y, l2[:p])
-    factor = _factorise(system) if _is_promising(system) else None
-    found = None if factor is None else _refine(system, factor, len(tasks))
-    if found is None:
-        return None
-    x, steps, condition = found
-    condition = 2 * condition**0.5 if p <= n else np.inf
-    return [
-        Fit(
-            coef,
-            level - coef @ (data.shift + mean),
-            False,
-            np.inf,
-            steps,
-            "cholesky",
-            condition=condition,
-        )
-        for coef, level in zip(system.coefficients(x), data.level[targets], strict=True)
-    ]
-
-
-def _reader(
-    data: Data, matrix: Matrix, column_scale: Array = None
-) -> tuple[Reader, float]:
-    """The weighted rows, and a factor that their products still lack."""
-    root = None if data.weight is None else np.sqrt(data.shares, dtype=np.float32)
+    matrix, l2, level = matrix.shifted(mean), l2[:p], data.level[targets]
+    y, root, wide = data.response[targets] - level[:, None], np.sqrt(data.shares), p > n
+    gain = 1 / data.total if data.weight is None else 1.0
+    row_scale = None if data.weight is None else root.astype(np.float32)
+    uneven = wide and l2.min() < l2.max()
+    column_scale = np.sqrt(l2.min() / l2, dtype=np.float32) if uneven else None
 
     def read(rows: slice, columns: slice) -> Array:
         block = matrix.piece(rows, columns, np.float32)
-        if root is not None:
-            block *= root[rows, None]
+        if row_scale is not None:
+            block *= row_scale[rows, None]
         if column_scale is not None:
             block *= column_scale[columns]
         return block
 
-    return read, 1 / data.total if root is None else 1.0
-
-
-def _by_columns(data: Data, matrix: Matrix, y: Array, l2: Array) -> _System:
-    read, gain = _reader(data, matrix)
-
-    def residual(coef: Array) -> Array:
-        return matrix.tdot(data.even_shares * (y - matrix.dot(coef))) - l2 * coef
-
-    return _System(read, matrix.shape, gain, l2, residual, lambda coef: coef)
-
-
-def _by_rows(data: Data, matrix: Matrix, y: Array, l2: Array) -> _System:
-    """The unknowns are the weighted residuals, of which the coefficients are a sum."""
-    (n, p), root, least = matrix.shape, np.sqrt(data.shares), l2.min()
-    scale = np.sqrt(least / l2, dtype=np.float32)
-    read, gain = _reader(data, matrix, None if (scale == 1).all() else scale)
-
     def coefficients(x: Array) -> Array:
-        return matrix.tdot(root * x) / l2
+        return matrix.tdot(root * x) / l2 if wide else x
 
     def residual(x: Array) -> Array:
-        return root * (y - matrix.dot(coefficients(x)) if x.any() else y) - x
+        misfit = y - matrix.dot(coefficients(x)) if x.any() else y
+        if not wide:
+            return matrix.tdot(data.even_shares * misfit) - l2 * x
+        r = root * misfit - x
+        return r if null is None else r - np.outer(r @ null, null)
 
-    return _System(
-        lambda columns, rows: read(rows, columns).T,
-        (p, n),
-        gain / least,
-        np.ones(n),
-        residual,
-        coefficients,
-        root if data.intercept else None,
-    )
+    null = root if wide and data.intercept else None
+    if wide:
+        gain /= l2.min()
+        factor = _factorise(lambda j, i: read(i, j).T, p, gain, np.ones(n), null)
+    else:
+        factor = _factorise(read, n, gain, l2)
+    if factor is None:
+        return None
+    system, zero = System(residual, factor.scale**2), np.zeros((len(y), min(n, p)))
+    x, steps = refine(system, zero, factor, data.design.eps)
+    if x is None:
+        return None
+    coef, condition = coefficients(x), np.inf if wide else 2 * factor.condition
+    model = coef, level - coef @ (data.shift + mean)
+    return as_fits(model, max(steps - 1, 1), factor, condition)  # the first only solves
 
 
-def _is_promising(system: _System) -> bool:
+class _Float32Factor(CholeskyFactor):
+    def solve_normal(self, rhs: Array) -> Array:
+        rhs = rhs / self.scale
+        size = abs(rhs).max(axis=1, keepdims=True)  # to stay within float32's range
+        steps = [_divide(self.lower, v) for v in ratio(rhs, size)]
+        return np.array(steps) / self.scale * size
+
+
+def _factorise(
+    read: Reader, height: int, gain: float, ridge: Array, null: Array = None
+) -> CholeskyFactor | None:
+    """Of gain·BᵀB + diag(ridge), for a tall B whose product with the unit `null` is zero."""
+    if not _is_promising(read, height, gain, ridge):
+        return None
+    matrix = tiled_gram(read, (height, len(ridge)), np.float32).T
+    if null is not None:
+        # Centring left that direction with no eigenvalue. Give it an ordinary one.
+        level = matrix.diagonal().mean()
+        matrix = blas.ssyr(level, null, lower=True, a=matrix, overwrite_a=True)
+    scale = np.sqrt(gain * matrix.diagonal().astype(float) + ridge)
+    to_unit = (gain**0.5 / scale).astype(np.float32)
+    matrix *= to_unit
+    matrix *= to_unit[:, None]
+    np.fill_diagonal(matrix, 1)
+    lower, failed = lapack.spotrf(matrix, lower=True, clean=False, overwrite_a=True)
+    condition = np.inf if failed else _condition(lower)
+    return _Float32Factor(lower, scale, condition**0.5) if condition < _WORST else None
+
+
+def _is_promising(read: Reader, height: int, gain: float, ridge: Array) -> bool:
     """Most failures show in a corner of the matrix, or in its being nearly square."""
-    height, width = system.shape
-    corner = system.gain * tiled_gram(system.read, (height, _CORNER), float)
-    ridge = system.ridge[:_CORNER]
+    width, ridge = len(ridge), ridge[:_CORNER]
+    corner = gain * tiled_gram(read, (height, len(ridge)), float)
     diagonal = corner.diagonal() + ridge
     unit = (corner + np.diag(ridge)) / np.sqrt(np.outer(diagonal, diagonal))
     if not np.isfinite(unit).all():
@@ -132,72 +117,21 @@ def _is_promising(system: _System) -> bool:
     return bool(4 * largest < _WORST * least)
 
 
-class _Factor(NamedTuple):
-    """Of the system's matrix divided by `scale` on both sides."""
-
-    lower: Array
-    scale: Array
-
-    def times(self, v: Array) -> Array:
-        half = blas.strmv(self.lower, v, lower=True, trans=1)
-        return blas.strmv(self.lower, half, lower=True)
-
-    def divide(self, v: Array) -> Array:
-        half = blas.strsv(self.lower, v, lower=True)
-        return blas.strsv(self.lower, half, lower=True, trans=1)
-
-    def solve(self, rhs: Array) -> Array:
-        rhs = rhs / self.scale
-        size = abs(rhs).max() or 1.0  # within float32's range
-        return self.divide(rhs / size) / self.scale * size
-
-    def condition(self) -> float:
-        """From a few steps of the power method towards each end of the spectrum."""
-        product = 1.0
-        for apply in self.times, self.divide:
-            v = np.cos(np.arange(len(self.scale)) ** 2.0)
-            for _ in range(4):
-                v = apply(v / np.linalg.norm(v))
-            product *= float(np.linalg.norm(v))
-        return product
+def _condition(lower: Array) -> float:
+    """Of L·Lᵀ, from a few steps of the power method towards each end of the spectrum."""
+    product = 1.0
+    for apply in _times, _divide:
+        v = np.cos(np.arange(len(lower)) ** 2.0)
+        for _ in range(4):
+            v = apply(lower, v / np.linalg.norm(v))
+        product *= float(np.linalg.norm(v))
+    return product
 
 
-def _factorise(system: _System) -> _Factor | None:
-    matrix = tiled_gram(system.read, system.shape, np.float32).T
-    if system.excluded is not None:
-        # Centring left that direction with no eigenvalue. Give it an ordinary one.
-        level, u = matrix.diagonal().mean(), system.excluded
-        matrix = blas.ssyr(level, u, lower=True, a=matrix, overwrite_a=True)
-    scale = np.sqrt(system.gain * matrix.diagonal().astype(float) + system.ridge)
-    to_unit = (system.gain**0.5 / scale).astype(np.float32)
-    matrix *= to_unit
-    matrix *= to_unit[:, None]
-    np.fill_diagonal(matrix, 1)
-    lower, failed = lapack.spotrf(matrix, lower=True, clean=False, overwrite_a=True)
-    return None if failed else _Factor(lower, scale)
+def _times(lower: Array, v: Array) -> Array:
+    return blas.strmv(lower, blas.strmv(lower, v, lower=True, trans=1), lower=True)
 
 
-def _refine(
-    system: _System, factor: _Factor, count: int
-) -> tuple[Array, int, float] | None:
-    """The solution, the number of corrections, and the system's condition number."""
-    condition, u = factor.condition(), system.excluded
-    if not condition < _WORST:
-        return None
-
-    def project(v: Array) -> Array:
-        return v if u is None else v - np.outer(v @ u, u)
-
-    x, previous = np.zeros((count, len(factor.scale))), np.inf
-    for steps in range(_REFINEMENTS):
-        step = project(np.array([factor.solve(r) for r in project(system.residual(x))]))
-        x += step
-        moved, size = (np.linalg.norm(v * factor.scale, axis=1) for v in (step, x))
-        change = float((moved / (size + (size == 0))).max())
-        if not change < previous / 2:
-            return None
-        error = change * max(change / previous, _EPS * condition)
-        if error < _AIM:
-            return x, steps, condition
-        previous = change
-    return None
+def _divide(lower: Array, v: Array) -> Array:
+    """For one vector, this is six times as fast as LAPACK's `potrs`."""
+    return blas.strsv(lower, blas.strsv(lower, v, lower=True), lower=True, trans=1)

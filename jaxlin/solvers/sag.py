@@ -19,26 +19,16 @@ from jaxlin.backend import (
     pick,
     static,
 )
-from jaxlin.design.batches import Rows
-from jaxlin.design.shards import EVERYWHERE, Shards
+from jaxlin.design import staging
+from jaxlin.design.shards import EVERYWHERE
 from jaxlin.losses import Loss, PiecewiseLinear
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.regulariser import Regulariser
 from jaxlin.solvers import scaling
 from jaxlin.solvers.base import Solver, State, Step, first_state
-from jaxlin.solvers.minibatches import Table, capacity_for
+from jaxlin.solvers.minibatches import Table, capacity_for, lowered, row_norms
 
-_ENTRIES_PER_CALL = 2**24
 _LEAST_STEPS = 64  # in an epoch, so that tiny data does not run out of them
-
-
-class Layout(NamedTuple):
-    """A problem's rows for the compiled loop, and how to pad row-sized arrays to match."""
-
-    rows: Rows
-    norms: Callable[[Array], Array]
-    place: Callable[[Array], Array]
-    length: int  # of the padded arrays
 
 
 class _Point(NamedTuple):
@@ -113,11 +103,6 @@ class SAGA(Solver):
     def check(self, problem: Problem) -> None:
         self.require(not isinstance(problem.loss, PiecewiseLinear), "a smooth loss")
 
-    def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
-        rows = problem.design.matrix.batches()
-        layout = Layout(rows, rows.norms, jnp.asarray, problem.design.n_rows)
-        return self.start_on(layout, problem, theta)
-
     def _draws(
         self, n: int, n_batches: int, count: int, xp: object
     ) -> tuple[Array, Callable[[Array], Array]]:
@@ -130,12 +115,9 @@ class SAGA(Solver):
             jax.random.fold_in(key, epoch), (count,), 0, n_batches
         )
 
-    def start_on(
-        self, layout: Layout, problem: Problem, theta: Array
-    ) -> tuple[Step, State]:
+    def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
         xp, design, penalty = namespace(theta), problem.design, problem.penalty
-        (n, p), dtype, outputs = design.matrix.shape, theta.dtype, design.outputs or 1
-        fast = design.matrix.dtype
+        n, dtype, fast = design.n_rows, theta.dtype, design.matrix.dtype
 
         def survey(theta: Array) -> _Point:
             local = problem.evaluate(problem.predict(theta))
@@ -150,56 +132,38 @@ class SAGA(Solver):
             first.objective,
             scaling.slope_squared(problem, first),  # type: ignore[arg-type]
         )
-        diagonal = curvature * xp.tile(problem.moment("squares"), outputs)
-        metric = scaling.fit_to(penalty, scaling.inverse_scales(diagonal + penalty.l2))
+        diagonal = curvature * xp.tile(problem.moment("squares"), design.outputs or 1)
+        metric = penalty.common_step(scaling.inverse_scales(diagonal + penalty.l2))
         single = metric[: design.width].astype(dtype)
         top = scaling.top_eigenvalue(design, problem.weight, single)
-        norms = layout.norms(single[:p]) + single[p:].sum()
+        rows = design.matrix.batches()
+        norms, capacity = row_norms(design, rows, single), capacity_for(rows, n)
 
-        capacity = capacity_for(layout.rows, n)
-        n_batches = -(-n // capacity)
+        table = Table.of(problem, rows, problem.weight[None], capacity).staged()
+        table = jax.device_put(table) if namespace(table.y) is np else table
+        length, n_batches = table.y.shape[-1], -(-n // capacity)
         count = max(n_batches, _LEAST_STEPS)
-        per_call = max(
-            1,
-            _ENTRIES_PER_CALL * n // (capacity * (design.matrix.entries * outputs + n)),
-        )
-        if getattr(layout.rows, "accelerated", False):
-            per_call = count
+        per_call = min(table.steps_per_call(table.step_cost(design.matrix)), count)
         order, draw = self._draws(n, n_batches, count, xp)
-        order = xp.pad(order.astype("int32"), (0, layout.length - n))
-        place = layout.place
-        offset = None if problem.offset is None else place(problem.offset)
-        notes = place(problem.weight[None])
-        table = Table(
-            layout.rows,
-            place(problem.y),
-            offset,
-            notes,
-            design.intercept,
-            design.outputs,
-            capacity,
-            Shards.of(layout.rows.values),
-        )
-        loss, lowered = jax.tree.map(
-            lambda a: xp.asarray(a, fast), (problem.loss, penalty)
-        )
+        order = xp.pad(order.astype("int32"), (0, length - n))
         floor = design.eps * abs(first.objective)
         aim = xp.maximum(1e-3 * self.tol, 30 * design.eps)
 
-        def epoch(point: _Point, length: Array, number: Array) -> Array:
-            numbers = (xp.asarray(a, fast) for a in (length, n_batches))
-            steps = _Steps(loss, lowered, *numbers, order, np.int32(n), self.unbiased)  # type: ignore[call-arg]
-            chosen = xp.zeros(max(len(order) // capacity + 1, count), "int32")
+        def epoch(point: _Point, step: Array, number: Array) -> Array:
+            numbers = lowered((problem.loss, penalty, step, float(n_batches)), fast)
+            steps = _Steps(*numbers, order, np.int32(n), self.unbiased)  # type: ignore[call-arg]
+            chosen = xp.zeros(max(length // capacity + 1, count), "int32")
             chosen = xp.concatenate([draw(number).astype("int32"), chosen[count:]])
 
             def some(carry: tuple[Array, Array]) -> tuple[Array, Array]:
                 state, at = carry
-                end = xp.minimum(at + min(per_call, count), count).astype("int32")
+                end = xp.minimum(at + per_call, count).astype("int32")
                 state = _visit(table, steps, (chosen, at, end), state)
                 return jax.block_until_ready(state) if xp is np else state, end
 
-            vectors = (a.astype(fast) for a in (point.theta, point.gradient))
-            state = *vectors, place(point.slope)
+            # The slopes are copied, since the compiled loop writes to them.
+            slopes = staging.padded(point.slope, length, -1, fast)
+            state = *lowered((point.theta, point.gradient), fast), slopes
             end = loop(xp, lambda c: c[1] < count, some, (state, np.int32(0)))[0]
             return penalty.feasible(fetch(end[0]).astype(dtype))
 

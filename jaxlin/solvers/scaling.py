@@ -6,7 +6,7 @@ from jaxlin.backend import Array, fetch, inner, kernel, loop, namespace, ratio
 from jaxlin.design import Design
 from jaxlin.problem.problem import Local, Problem
 from jaxlin.problem.quadratic import violation_size
-from jaxlin.problem.regulariser import Regulariser, UserRegulariser
+from jaxlin.problem.regulariser import Regulariser
 
 _POWER_STEPS = 6
 _NARROW = 128  # unknowns
@@ -15,11 +15,6 @@ _NARROW = 128  # unknowns
 def inverse_scales(squares: Array) -> Array:
     """1 / squares, and 1 for a column of zeros."""
     return 1 / (squares + (squares == 0))
-
-
-def fit_to(penalty: Regulariser, steps: Array) -> Array:
-    """Per-coordinate steps that the penalty's proximal map can take."""
-    return penalty.common_step(steps) if isinstance(penalty, UserRegulariser) else steps
 
 
 def top_eigenvalue(design: Design, weight: Array, metric: Array) -> Array:
@@ -70,10 +65,6 @@ def optimality(
     """
     xp = namespace(theta)
     diagonal = xp.maximum(diagonal + penalty.l2, np.finfo(theta.dtype).tiny ** 0.5)
-    if isinstance(penalty, UserRegulariser):
-        step = penalty.common_step(1 / diagonal)
-        violation = (theta - penalty.prox(theta - step * gradient, step)) / step
-    else:
-        violation = penalty.violation(theta, gradient)
+    violation = penalty.residual(theta, gradient, diagonal)
     sizes = violation_size(violation, theta, diagonal, objective, eps)
     return xp.sqrt(inner(sizes, sizes)).astype(theta.dtype)

@@ -226,6 +226,7 @@ def test_new_numbers_do_not_recompile_and_init_saves_steps(compilations):
         jnp.zeros(6), jnp.zeros(()), jnp.array(True), jnp.zeros(()), jnp.int32(0)
     )
     first = fit(0.1, 1e-4, 100, zero)
+    assert not fit(0.1, 1e-4, 2, zero).converged  # which compiles the full judge
     compilations.clear()
     assert not fit(0.01, 1e-6, 1, zero).converged
     assert int(fit(0.1, 1e-4, 100, first).n_iter) == 1 < int(first.n_iter)
@@ -244,7 +245,10 @@ def test_new_numbers_do_not_recompile_and_init_saves_steps(compilations):
         ({"loss": losses.Squared}, "losses.Squared"),
         ({"loss": losses.Hinge(), "solver": solvers.Newton()}, "smooth loss"),
         ({"penalty": penalties.L1(1.0), "solver": solvers.Cholesky()}, "L2 penalty"),
-        ({"X": sparse.eye_array(80, 10**5), "solver": solvers.Cholesky()}, "74.5 GiB"),
+        (
+            {"X": sparse.eye_array(80, 10**5), "solver": solvers.Newton(form="matrix")},
+            "74.5 GiB",
+        ),
     ],
 )
 def test_impossible_calls_raise(change, message):
@@ -289,10 +293,9 @@ def ridge_by_qr(X, y, alpha, weight):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_a_batch_in_chunks_with_awkward_members(monkeypatch, weighted):
-    monkeypatch.setattr("jaxlin.core.chunks._CHUNK", 400)  # 3, 3 and 1 more
+def test_a_batch_in_chunks_with_awkward_members(weighted):
     rng = np.random.default_rng(7)
-    X, y = rng.normal(size=(7, 40, 4)), rng.normal(size=(7, 40))
+    X, y = rng.normal(size=(7, 12_000, 4)), rng.normal(size=(7, 12_000))  # 3, 3 and 1
     X[0, :, 1] += 1e6
     X[3, :, 2] = 0.1
     X[6, :, 0] = X[6, :, 1] + 1e-4 * X[6, :, 0]
@@ -311,10 +314,9 @@ def test_a_batch_in_chunks_with_awkward_members(monkeypatch, weighted):
     np.testing.assert_allclose(np.c_[fits.coef, fits.intercept], want, 1e-7, 1e-9)
 
 
-def test_a_tall_x_is_read_in_blocks(monkeypatch):
-    monkeypatch.setattr("jaxlin.core.moments._CACHED", 1000)
-    rng = np.random.default_rng(8)
-    X, y = rng.normal(size=(1003, 3)) + [0, 1e6, 5], rng.normal(size=1003) + 1e4
+def test_a_tall_x_is_read_in_blocks():
+    rng, n = np.random.default_rng(8), 400_003
+    X, y = rng.normal(size=(n, 3)) + [0, 1e6, 5], rng.normal(size=n) + 1e4
     fit = jl.solve(X, y, penalty=penalties.L2(0.1))
     want = ridge_by_qr(X, y, 0.1, np.ones(len(y)))
     np.testing.assert_allclose(np.append(fit.coef, fit.intercept), want, 1e-9)

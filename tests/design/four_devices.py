@@ -258,10 +258,10 @@ def test_columns_that_nearly_cancel(model, y):
 
 
 @both_kinds
-def test_solve_without_a_hessian_matrix_on_columns_that_nearly_cancel(mesh):
+def test_solve_on_columns_that_nearly_cancel(mesh):
     times = 1e7 * X[:, 3:] + np.c_[0 * Y, X[:, 0]]
     rows, penalty = jl.shard_rows(times, Y > 1, mesh=mesh), penalties.L2(1 / N)
-    model = {"loss": losses.Logistic(), "solver": jl.solvers.NewtonCG()}
+    model = {"loss": losses.Logistic()}
     with only_sums_cross():
         fit = jl.solve(**rows._asdict(), penalty=penalty, **model)
     expected = jl.LogisticRegression().fit(times, Y > 1).coef_[0]

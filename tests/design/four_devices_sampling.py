@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import jaxlin as jl
-from jaxlin.design import resident
+from jaxlin.design import products, resident
 from jaxlin.design.resident import Resident
 from jaxlin.devices import adopt, full_precision
 from jaxlin.problem import hessian
@@ -22,7 +22,7 @@ WEIGHT = RNG.uniform(0.5, 2, N) * (np.arange(N) > 3000)  # one device has no wei
 
 @pytest.fixture(autouse=True)
 def everything_is_large(monkeypatch):
-    monkeypatch.setattr(resident, "_BLOCK", 2000)
+    monkeypatch.setattr(products, "_BLOCK", 2000)
     monkeypatch.setattr(resident, "_CENTRING", 400)
     monkeypatch.setattr(hessian, "_DEVICE_SAMPLE", 0)
 

@@ -88,8 +88,8 @@ def test_torch_tensors():
     assert_allclose(jl.Ridge().fit(negated, Y).coef_, jl.Ridge().fit(-X, Y).coef_)
 
 
-def test_products_take_no_copy_of_x_and_the_gram_matrix_a_block(monkeypatch):
-    n, p = 2**15, 64
+def test_products_take_no_copy_of_x_and_the_gram_matrix_a_block():
+    n, p = 2**17, 64
     values, rows, shift = jnp.ones((n, p)), jnp.ones(n), np.ones(p)
 
     def copies(kernel, *rest):
@@ -100,7 +100,6 @@ def test_products_take_no_copy_of_x_and_the_gram_matrix_a_block(monkeypatch):
     assert copies(products.dot, shift) < 0.1
     assert copies(products.tdot, rows) < 0.1
     if jax.default_backend() == "cpu":  # cuBLAS adds a workspace
-        monkeypatch.setattr(resident, "_BLOCK", n * p // 16)
         gram = functools.partial(resident._gram, Shards(), True)
         assert copies(gram, rows, rows[None]) < 0.3
 

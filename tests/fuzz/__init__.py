@@ -2,6 +2,7 @@
 
     python -m tests.fuzz --seeds 0:2000 --jobs 2
     python -m tests.fuzz --seeds 123
+    python -m tests.fuzz --solve --seeds 0:50 --jobs 2
 
 `draw(123)` returns that case, with its `X`, `y`, `estimator` and `fit_args`.
 """

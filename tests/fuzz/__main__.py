@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.fuzz import report
 from tests.fuzz.cases import size_of
 from tests.fuzz.features import SIZES
+from tests.fuzz.solve import command
 from tests.fuzz.workers import run_all
 
 
@@ -31,11 +32,16 @@ def _arguments():
     add("--only", default="", help="keep the cases whose description has this text")
     add("--size", choices=SIZES, nargs="+", default=list(SIZES))
     add("--json", type=Path, help="write every outcome to this file")
-    return parser.parse_args()
+    add("--solve", action="store_true", help="fuzz `solve` and `path` in float32")
+    add("--set", type=int, help="with --solve, run only this data set of each seed")
+    args = parser.parse_args()
+    if args.set is not None and not args.solve:
+        parser.error("--set needs --solve")
+    return args
 
 
-def main():
-    args, outcomes = _arguments(), []
+def _estimators(args):
+    outcomes = []
     seeds = [seed for seed in args.seeds if size_of(seed) in args.size]
     for outcome in filter(
         None, run_all(seeds, args.jobs, limit=args.limit, only=args.only)
@@ -49,6 +55,12 @@ def main():
         for line in shown:
             print(line, flush=True)
     print(report.summary(outcomes))
+    return outcomes
+
+
+def main():
+    args = _arguments()
+    outcomes = command.main(args) if args.solve else _estimators(args)
     if args.json:
         args.json.write_text(json.dumps([asdict(outcome) for outcome in outcomes]))
     return int(any(report.lines(outcome, ["miss"]) for outcome in outcomes))

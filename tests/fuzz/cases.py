@@ -91,7 +91,7 @@ def _brief(value):
     return f"{value:g}" if isinstance(value, float) else repr(value)
 
 
-def _single(values):
+def single(values):
     return values.astype(np.float32).astype(float)
 
 
@@ -115,7 +115,7 @@ def _stored(values, storage):
     )
 
 
-def _weights(rng, y, family):
+def draw_weights(rng, y, family):
     n = len(y)
     weight = pick(
         rng,
@@ -134,7 +134,7 @@ def _weights(rng, y, family):
     return weight * ~dropped * pick(rng, {1: 4, 1e-4: 1, 1e4: 1})
 
 
-def _offset(rng, y, family, count):
+def draw_offset(rng, y, family, count):
     if family == "real":
         return rng.normal(size=y.shape) * np.median(abs(y - np.median(y)))
     if family == "labels":
@@ -175,16 +175,16 @@ def draw(seed):
     estimator = models.build(rng, name, params, count, y, p)
     fit_args = {}
     if rng.random() < 0.25:
-        fit_args["sample_weight"] = _weights(rng, y, family)
+        fit_args["sample_weight"] = draw_weights(rng, y, family)
     if rng.random() < (0.35 if family == "counts" else 0.08) and "link" not in params:
-        fit_args["offset"] = _offset(rng, y, family, count)
+        fit_args["offset"] = draw_offset(rng, y, family, count)
     if estimator.dtype == "float32" and abs(values).max() > 1e15:
         estimator.dtype = "float64"  # the squares would overflow
     if estimator.dtype == "float32" or storage in ("float32", "JAX"):
-        values = _single(values)
+        values = single(values)
     if estimator.dtype == "float32":
-        y = y if family == "labels" else _single(y)
-        fit_args = {key: _single(value) for key, value in fit_args.items()}
+        y = y if family == "labels" else single(y)
+        fit_args = {key: single(value) for key, value in fit_args.items()}
     if getattr(estimator, "cv", None):
         estimator.cv = _folds(y, family)
     chunks = None

@@ -79,7 +79,7 @@ def _descend(goal, theta):
     size = goal.size(theta)
     if not np.isfinite(size):
         return theta
-    path, best = _Path(goal, theta, size), theta
+    path, best = Path(goal, theta, size), theta
     steps = int(np.clip(_WORK / path.step.size**3, 8, _STEPS))
     # With few steps to spend, stay near the answer.
     level = size * (_FIRST if steps > 60 else 1e-5) if path.barrier.count else 0
@@ -97,7 +97,7 @@ def _descend(goal, theta):
     return best
 
 
-class _Path:
+class Path:
     def __init__(self, goal, theta, size):
         self.goal, self.theta, self.n = goal, theta, len(goal.y)
         self.columns = columns = _working_set(goal, theta)

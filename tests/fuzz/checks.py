@@ -1,5 +1,6 @@
 """What counts as a miss for one fitted model."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,10 +28,19 @@ def gap_to_best(goal, theta, scale=None, eps=EPS, rivals=()):
     return max(goal.gap(theta, goal.feasible(rival), scale, eps) for rival in rivals)
 
 
-def _is_moderate(goal, theta):
+def is_moderate(goal, theta):
     rows = np.sqrt((levelled(goal.design, goal.intercept) ** 2).sum(axis=1)) + 1
     z = abs(goal.predict(theta) - goal.offset) + goal.blur(theta, 1e3 * EPS * _MODERATE)
     return (z.max(axis=1) < _MODERATE * rows).all()
+
+
+def _is_needlessly_huge(goal, theta):
+    """The rows that do not escape may need huge coefficients, as on start and end times."""
+    if is_moderate(goal, theta):
+        return False
+    faint = 1e-10 * dense(goal.design).var(axis=0)[:, None]
+    rival = challenge(replace(goal, l2=goal.l2 + faint), goal.origin())
+    return is_moderate(goal, rival) and goal.gain(rival, theta) < 1e-5
 
 
 def _rounding_share(goal, theta):
@@ -40,11 +50,11 @@ def _rounding_share(goal, theta):
     return goal.rounding_cost(theta) / goal.size(theta)
 
 
-def _needless_norm(goal, theta):
+def needless_norm(goal, theta, smooth=_SMOOTH, widest=FACTORED):
     """The share of the coefficients that moves no prediction, where that is clear-cut."""
     p = len(theta) - goal.intercept
     free = goal.unpenalised.all() and np.isinf([goal.lower, goal.upper]).all()
-    if not (free and goal.loss in _SMOOTH and p <= FACTORED):
+    if not (free and goal.loss in smooth and p <= widest):
         return 0.0
     X, coef = dense(goal.design)[:, :p], theta[:p]
     sizes = abs(X).max(axis=0)
@@ -130,7 +140,7 @@ def judge(case, model, warned, separate=None):
     if False in exists:
         if model.converged_:
             return Verdict("miss", "converged, but no finite optimum exists")
-        if not all(_is_moderate(*pair) for pair in pairs):
+        if any(_is_needlessly_huge(*pair) for pair in pairs):
             return Verdict("miss", "no finite optimum, and huge coefficients")
         if denied:
             return Verdict("no optimum")
@@ -156,7 +166,7 @@ def judge(case, model, warned, separate=None):
         cost = max(_rounding_share(*pair) for pair in pairs)
         if 1e3 * TOLERANCE < cost < np.inf:
             return Verdict("miss", "predictions are lost in rounding", cost)
-        needless = max(_needless_norm(*pair) for pair in pairs)
+        needless = max(needless_norm(*pair) for pair in pairs)
         if needless > 1e-3:
             return Verdict("miss", "not of least norm", needless)
     return Verdict("ok", gap=gap)

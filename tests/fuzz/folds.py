@@ -36,7 +36,7 @@ def _logistic_fold(case, model, fold, candidate):
     if any(has_optimum(goal) is False for goal in goals):
         return Verdict("miss", f"{where} has no finite optimum, silently")
     thetas = np.split(model.coefs_paths_[fold, 0, candidate].T, len(goals), axis=1)
-    gap = max(map(gap_to_best, goals, thetas))
+    gap = max(map(gap_to_best, goals, thetas, strict=False))
     return Verdict("miss", f"{where} beaten", gap) if gap > TOLERANCE else Verdict("ok")
 
 

@@ -1,6 +1,6 @@
 """One objective on one set of data, and by how much one point beats another."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,8 @@ class Goal:
     lower: np.ndarray
     upper: np.ndarray
     intercept: bool
+    #: How far a mean with the identity link may fall below zero, as a share of y's.
+    leeway: float = field(default=1e-9, kw_only=True)
 
     @cached_property
     def _extended(self):

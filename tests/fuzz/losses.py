@@ -2,9 +2,17 @@
 
 import numpy as np
 
-OF_RESIDUAL = "squared", "huber", "quantile", "epsilon", "squared_epsilon"
-OF_LABEL = "logistic", "multinomial", "hinge", "squared_hinge"
-LINEAR_TAILS = "huber", "quantile", "epsilon", "hinge"
+# "huber" fits its own scale, and "fixed_huber" is given its threshold.
+OF_RESIDUAL = (
+    "squared",
+    "huber",
+    "fixed_huber",
+    "quantile",
+    "epsilon",
+    "squared_epsilon",
+)
+OF_LABEL = "logistic", "multinomial", "hinge", "squared_hinge", "modified_huber"
+LINEAR_TAILS = "huber", "fixed_huber", "quantile", "epsilon", "hinge"
 
 
 def huber_scale(residual, share, epsilon):
@@ -43,15 +51,19 @@ def row_losses(goal, z, scale=None):
         return _half_deviance(a, z, y)
     if name == "additive_poisson":
         inside = _half_deviance(1, np.log(np.maximum(z, 1e-300)), y)
-        return np.where(z < -1e-9 * y.mean(), np.inf, inside)
+        return np.where(z < -goal.leeway * y.mean(), np.inf, inside)
     if name in OF_LABEL:
         margin = (2 * y - 1) * z
         if name == "logistic":
             return np.logaddexp(0, -margin)
+        if name == "modified_huber":
+            return np.where(margin < -1, -4 * margin, np.maximum(1 - margin, 0) ** 2)
         return np.maximum(1 - margin, 0) ** (1 if name == "hinge" else 2)
     r = y - z
     if name == "squared":
         return r**2 / 2
+    if name == "fixed_huber":
+        return np.where(abs(r) <= a, r**2 / 2, a * abs(r) - a**2 / 2)
     if name == "quantile":
         return np.maximum(a * r, (a - 1) * r)
     if name == "huber":
@@ -87,6 +99,15 @@ def smooth_derivatives(goal, z):
         # A trace of curvature on the outliers keeps Newton's matrix regular.
         bend = np.where(abs(r) <= a * s, 2 / s, 1e-4 / np.maximum(abs(r), s))
         return 2 * np.clip(r / s, -a, a), bend
+    if name == "fixed_huber":
+        r = z - y
+        bend = np.where(abs(r) <= a, 1, 1e-6 * a / np.maximum(abs(r), a))
+        return np.clip(r, -a, a), bend
+    if name == "modified_huber":
+        sign = 2 * y - 1
+        short = 1 - sign * z
+        held = np.clip(short, 0, 2)
+        return -2 * sign * held, np.where(held == short, 2, 1e-6 / (1 + short**2))
     return np.zeros_like(z), np.zeros_like(z)
 
 

@@ -47,12 +47,12 @@ def choose(rng):
     return name, params, family, 2 if several else 1
 
 
-def _strength(rng):
+def draw_strength(rng):
     return float(f"{10 ** rng.uniform(*pick(rng, {(-4, 0.5): 3, (-9, 3): 1})):.2g}")
 
 
 def _strengths(rng):
-    top = _strength(rng)
+    top = draw_strength(rng)
     return [float(f"{top * step:.2g}") for step in (10, 1, pick(rng, [0.3, 0.01]))]
 
 
@@ -64,16 +64,16 @@ def _logistic(rng, name):
         return params | {"Cs": Cs, "l1_ratios": [ratio], "use_legacy_attributes": False}
     if rng.random() < 0.28:
         return params | {"penalty": None}
-    return params | {"C": float(f"{0.01 / _strength(rng):.2g}"), "l1_ratio": ratio}
+    return params | {"C": float(f"{0.01 / draw_strength(rng):.2g}"), "l1_ratio": ratio}
 
 
 def _own_parameters(rng, name, count):
-    alpha, ratio = _strength(rng), pick(rng, [0.1, 0.5, 0.95])
+    alpha, ratio = draw_strength(rng), pick(rng, [0.1, 0.5, 0.95])
     C, maybe = float(f"{0.01 / alpha:.2g}"), pick(rng, {alpha: 3, 0: 2})
     if name.startswith("Logistic"):
         return _logistic(rng, name)
     if name == "Ridge" and count > 1 and rng.random() < 0.5:
-        return {"alpha": np.array([alpha, _strength(rng)])}
+        return {"alpha": np.array([alpha, draw_strength(rng)])}
     return {
         "LinearRegression": {},
         "Ridge": {"alpha": pick(rng, {100 * alpha: 9, 0: 1})},
@@ -105,7 +105,7 @@ def _own_parameters(rng, name, count):
     }.get(name, {"alpha": maybe, "l1_ratio": pick(rng, [0, 0, 1, ratio])})
 
 
-def _bounds(rng, p):
+def draw_bounds(rng, p):
     """Exact in float32, and now and then without room for zero."""
     lower = rng.choice([-np.inf, -1, 0], p)
     upper = rng.choice([np.inf, 0.5, 4], p)
@@ -118,7 +118,7 @@ def _bounds(rng, p):
 def _shared_options(rng, known, params, y, p):
     options = {
         "fit_intercept": (0.15 * ("link" not in params), False),
-        "bounds": (0.12 * ("store_cv_results" not in params), _bounds(rng, p)),
+        "bounds": (0.12 * ("store_cv_results" not in params), draw_bounds(rng, p)),
         "penalty_factor": (0.15, rng.choice([0, 1, 1, 1, 0.01, 30], p)),
         "solver": (0.06 * ("quantile" not in known), pick(rng, _SOLVERS)),
         "dtype": (0.03, "float32"),

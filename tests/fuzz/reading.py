@@ -76,7 +76,7 @@ def _row_weights(params, y, weight):
     return weight * np.array([chosen[label] for label in classes.tolist()])[codes]
 
 
-def _design(X, intercept):
+def design_of(X, intercept):
     n, p = X.shape
     filled = X.nnz if sparse.issparse(X) else np.count_nonzero(X)
     ones = np.ones((n, int(intercept)))
@@ -108,7 +108,7 @@ def goals(name, params, X, y, sample_weight=None, offset=None):
         np.inf if upper is None else upper,
     )
     lower = np.maximum(lower, 0) if params.get("positive") else lower
-    design = _design(X[rows], intercept)
+    design = design_of(X[rows], intercept)
     return [
         Goal(
             design,

@@ -4,7 +4,7 @@ from collections import Counter
 
 from tests.fuzz.goal import TOLERANCE
 
-NOTABLE = "miss", "time-out", "unjudged", "warning"
+NOTABLE = "miss", "time-out", "unjudged", "warning", "unconverged"
 
 
 def line(outcome, verdict):

@@ -6,6 +6,7 @@ import time
 import traceback
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from sklearn.base import clone
@@ -20,7 +21,7 @@ from tests.fuzz.folds import judge_folds
 class Outcome:
     """A verdict for each fit. "time-out" is jaxlin's; "unjudged" is the fuzzer's fault."""
 
-    seed: int
+    seed: int | str
     case: str
     verdicts: list = field(default_factory=list)
     fit_seconds: float = 0.0
@@ -79,13 +80,18 @@ def run(seed, limit=30.0, only=""):
     The fit has `limit` seconds, and the judging four times as many.
     """
     case = draw(seed)
-    outcome, models = Outcome(seed, str(case)), None
-    if only not in outcome.case:
+    if only not in str(case):
         return None
-    start = time.perf_counter()
+    outcome = Outcome(seed, str(case))
+    return attempt(outcome, partial(_fit, case), partial(_verdicts, case), limit)
+
+
+def attempt(outcome, fit, verdicts, limit):
+    """Fill `outcome` with `verdicts(*fit())`, or with what went wrong."""
+    start, fitted = time.perf_counter(), None
     try:
         with _time_limit(limit):
-            models, warned = _fit(case)
+            fitted = fit()
         outcome.fit_seconds = time.perf_counter() - start
         with (
             _time_limit(4 * limit),
@@ -93,16 +99,16 @@ def run(seed, limit=30.0, only=""):
             warnings.catch_warnings(),
         ):
             warnings.simplefilter("ignore")
-            for verdict in _verdicts(case, models, warned):
+            for verdict in verdicts(*fitted):
                 outcome.verdicts.append(verdict)
     except _OutOfTime:
-        status = "unjudged" if models else "time-out"
+        status = "unjudged" if fitted else "time-out"
         outcome.verdicts.append(Verdict(status, "out of time"))
     except Exception as error:
-        status = "miss" if _raised_by_jaxlin(error) or not models else "unjudged"
+        status = "miss" if _raised_by_jaxlin(error) or not fitted else "unjudged"
         outcome.verdicts.append(Verdict(status, f"raised {error!r:.120}"))
         outcome.trace = traceback.format_exc()
     outcome.seconds = time.perf_counter() - start
-    if not models:
+    if not fitted:
         outcome.fit_seconds = outcome.seconds
     return outcome

@@ -20,8 +20,8 @@ def _one_thread():
     threadpool_limits(1)
 
 
-def run_all(seeds, jobs, **options):
-    work = partial(_run_and_release, **options)
+def run_all(seeds, jobs, work=_run_and_release, **options):
+    work = partial(work, **options)
     if jobs == 1:
         yield from map(work, seeds)
         return

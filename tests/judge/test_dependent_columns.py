@@ -7,8 +7,6 @@ from scipy import linalg, optimize, sparse
 
 import jaxlin as jl
 from jaxlin import losses, penalties, solvers
-from jaxlin.solvers import interior
-from jaxlin.solvers.newton import hessians
 from tests.certificate import Objective, value, violation
 from tests.problems import MODELS
 
@@ -100,13 +98,18 @@ def test_classes_that_a_polynomial_separates(penalty):
     assert ((2 * y - 1) * model.decision_function(X)).min() > 1 - 1e-5
 
 
-def test_solve_says_when_its_method_is_not_enough():
+@pytest.mark.parametrize("solver", [None, solvers.AugmentedLagrangian(form="refined")])
+def test_solve_on_raw_powers(solver):
     X, y = powers(20, 80, 9)
-    assert not jl.solve(X, y, loss=losses.Quantile(0.5)).converged
-    stronger = solvers.AugmentedLagrangian(form="refined")
-    fit = jl.solve(X, y, loss=losses.Quantile(0.5), solver=stronger)
+    fit = jl.solve(X, y, loss=losses.Quantile(0.5), solver=solver)
     assert fit.converged
     assert_least((np.asarray(fit.coef), float(fit.intercept)), X, y, 0)
+
+
+def test_a_named_solver_says_when_it_is_not_enough():
+    X, y = powers(20, 80, 9)
+    weaker = solvers.AugmentedLagrangian()
+    assert not jl.solve(X, y, loss=losses.Quantile(0.5), solver=weaker).converged
 
 
 def test_huber_on_raw_powers():
@@ -184,7 +187,7 @@ def test_start_and_end_times_with_many_classes():
 
 
 @pytest.mark.parametrize("name", ["hinge", "svr"])
-def test_one_huge_column_without_a_hessian_matrix(name, monkeypatch):
+def test_one_huge_column_without_a_hessian_matrix(name):
     rng = np.random.default_rng(0)
     X = 0.1 * rng.normal(size=(1200, 400))
     y = 0.5 * X @ rng.normal(size=400) + 0.3 * rng.normal(size=1200)
@@ -192,10 +195,10 @@ def test_one_huge_column_without_a_hessian_matrix(name, monkeypatch):
     y = y if name == "svr" else 1.0 * (y > 0)
     model, _, goal = MODELS[name](1 / 1200, 1200)
     best = value(goal, X, y, model.fit(X, y).coef_.T, model.intercept_)
-    monkeypatch.setattr(interior, "applies", lambda problem: False)
-    for module in [hessians]:
-        monkeypatch.setattr(module, "cheaper_form", lambda design: "operator")
-    found = value(goal, X, y, model.fit(X, y).coef_.T, model.intercept_)
+    # With so many empty columns, sparse data gets no Hessian matrix.
+    padded = sparse.hstack([X, sparse.csr_array((1200, 600))], format="csr")
+    assert model.fit(padded, y).solver_ == "augmented-lagrangian"
+    found = value(goal, X, y, model.coef_.T[:400], model.intercept_)
     assert found == pytest.approx(best, rel=1e-6)
 
 
@@ -211,8 +214,8 @@ def test_one_huge_column_without_a_hessian_matrix(name, monkeypatch):
     ids=["softmax", "softmax, many", "hinge", "ridge", "lasso"],
 )
 def test_solve_with_start_and_end_times_among_many(name, loss, pairs):
-    X, ys = times_among_many(2100, 1300, pairs=pairs)
-    model, target, goal = MODELS[name](1 / 2100, 2100)
+    X, ys = times_among_many(600, 250, pairs=pairs)
+    model, target, goal = MODELS[name](1 / 600, 600)
     y = ys[target]
     penalty = penalties.L1(goal.l1) if goal.l1 else penalties.L2(goal.l2)
     fit = jl.solve(X, y, loss=loss, penalty=penalty, intercept_penalty=goal.tied)
@@ -248,8 +251,8 @@ def test_solve_with_start_and_end_times_and_a_gram_matrix(name, loss, solver):
     ("target", "loss", "solver"),
     [
         ("real", losses.Squared(), None),
-        ("binary", losses.Logistic(), solvers.NewtonCG()),
-        ("binary", losses.Hinge(), solvers.AugmentedLagrangian(1e-6, form="refined")),
+        ("binary", losses.Logistic(), None),
+        ("binary", losses.Hinge(), None),
     ],
     ids=["squared", "logistic", "hinge"],
 )

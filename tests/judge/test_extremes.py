@@ -9,7 +9,7 @@ import jaxlin as jl
 from jaxlin.design import store
 from jaxlin.judge.batch import vouch
 from jaxlin.problem.data import Data
-from jaxlin.problem.regulariser import Terms
+from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.task import Fit, Task
 from jaxlin.runtime.fit import fitting
 from tests.certificate import Objective, value
@@ -239,7 +239,7 @@ def test_an_exact_fit_is_not_vouched_for_by_sums_that_cancel():
     y = X @ [1.0, 2, 3]
     data = Data(store(X, float), y[None], intercept=False)
     assert data.moments
-    task = Task(jl.losses.Squared(), Terms())
+    task = Task(jl.losses.Squared(), Regulariser())
     near = Fit(np.array([1.0, 2, 3 + 5e-8]), 0.0, False, np.inf, 1, "cholesky")
     with fitting(data):
         assert not vouch(data, data, [task], [near], 0)

@@ -13,8 +13,8 @@ from jaxlin import losses, penalties
 from jaxlin.design import Design
 from jaxlin.design.dense import Dense
 from jaxlin.judge import judge
+from jaxlin.problem.by_prox import regulariser
 from jaxlin.problem.problem import Problem
-from jaxlin.problem.regulariser import lay_out
 from tests.certificate import Objective, row_slope, value
 
 from .truth import newton, quantile_program, with_ones
@@ -29,7 +29,7 @@ def judge_of(case, xp=np):
     def judged(X, y, weight, theta, slopes):
         matrix, shift = Dense(X).centred(weight)
         design = Design(matrix, True, outputs, case.X.mean(axis=0))
-        penalty = lay_out(case.penalty, design, xp, float)
+        penalty = regulariser(case.penalty).over(design, None)
         theta = design.unknowns(theta[..., :-1], theta[..., -1], shift)
         problem = Problem(design, y, weight, case.loss, penalty)
         return judge(problem, theta, TOL, None if slopes is None else slopes[None])

@@ -11,7 +11,7 @@ from jaxlin.design import store
 from jaxlin.plan.table import Plan, Rung, plan
 from jaxlin.plan.traits import Traits
 from jaxlin.problem.data import Data
-from jaxlin.problem.regulariser import Terms
+from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.task import Task
 from jaxlin.runtime.fit import fit_all
 
@@ -23,6 +23,7 @@ def traits(rows, columns, loss="squared", penalty="l2", **rest):
         True,
         rows * columns,
         False,
+        True,
         "host",
         True,
         True,
@@ -49,8 +50,16 @@ def traits(rows, columns, loss="squared", penalty="l2", **rest):
         (traits(10**6, 9, "smooth", place="file"), "newton (started by row sample)"),
         (traits(100, 10, "smooth", method="sag"), "newton (started by sag)"),
         (traits(100, 10, "smooth", "l1", method="sag"), "newton"),
-        (traits(100, 10, place="trace"), "cholesky"),
-        (traits(100, 10, "kinked", place="trace"), "augmented-lagrangian"),
+        (traits(100, 10, place="trace"), "gram > cholesky"),
+        (traits(100, 10, "kinked", place="trace"), "interior-point"),
+        (traits(10**4, 10, "kinked"), "near kinks > interior-point"),
+        (traits(100, 400, "kinked", "l1"), "working set > interior-point"),
+        (traits(100, 10, "kinked", "user"), "augmented-lagrangian"),
+        (traits(100, 300, penalty="user"), "working set > proximal-gradient"),
+        (
+            traits(25, 640, place="trace", cheap_kernel=True),
+            "row space > gram > cholesky",
+        ),
     ],
 )
 def test_the_table(given, routes):
@@ -61,11 +70,11 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 90)) * np.geomspace(0.3, 3, 90) + 2
 Y = X[:, :3].sum(axis=1) + RNG.normal(size=40)
 PROBLEMS = {
-    "ridge": (losses.Squared(), Terms(0.3), Y),
-    "lasso": (losses.Squared(), Terms(0.0, 0.2), Y),
-    "logistic": (losses.Logistic(), Terms(0.1), 1.0 * (Y > 6)),
-    "l1 logistic": (losses.Logistic(), Terms(0.0, 0.05), 1.0 * (Y > 6)),
-    "hinge": (losses.Hinge(), Terms(0.1), 1.0 * (Y > 6)),
+    "ridge": (losses.Squared(), Regulariser(0.3), Y),
+    "lasso": (losses.Squared(), Regulariser(0.0, 0.2), Y),
+    "logistic": (losses.Logistic(), Regulariser(0.1), 1.0 * (Y > 6)),
+    "l1 logistic": (losses.Logistic(), Regulariser(0.0, 0.05), 1.0 * (Y > 6)),
+    "hinge": (losses.Hinge(), Regulariser(0.1), 1.0 * (Y > 6)),
 }
 
 

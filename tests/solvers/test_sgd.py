@@ -16,6 +16,9 @@ from sklearn.preprocessing import scale
 import jaxlin as jl
 from jaxlin import losses, penalties, solvers
 from jaxlin.design import staging
+from jaxlin.design.batches import DenseRows
+from jaxlin.design.blocks import Blocks
+from jaxlin.solvers import minibatches
 from jaxlin.solvers.sgd import feeder
 
 
@@ -178,7 +181,7 @@ def test_streaming_and_short_calls_change_nothing(monkeypatch, tmp_path):
     _, X, y = table()
     model = jl.SGDRegressor(shuffle=False)
     want = model.fit(X, y).coef_
-    monkeypatch.setattr(feeder, "_WORK_PER_CALL", 10_000)
+    monkeypatch.setattr(minibatches, "_WORK_PER_CALL", 10_000)
     np.testing.assert_allclose(model.fit(X, y).coef_, want, 1e-9)
     monkeypatch.setattr(staging, "_HUGE", 0)
     monkeypatch.setattr(feeder, "_CHUNK", 500)
@@ -208,7 +211,7 @@ def test_an_accelerators_large_batches_lose_nothing(monkeypatch, model):
     X = rng.normal(size=(33_000, 8)) + 3 * rng.normal(size=(33_000, 1))
     y = np.sign(X @ np.cos(np.arange(8)) + rng.normal(size=len(X)))
     usual = model.set_params(random_state=0).fit(X, y).loss_curve_[-1]
-    monkeypatch.setattr(staging, "is_accelerated", lambda _: True)
+    monkeypatch.setattr(Blocks, "batches", lambda m: DenseRows(m.values, m.shift, True))
     assert model.fit(X, y).loss_curve_[-1] < 1.005 * usual
 
 

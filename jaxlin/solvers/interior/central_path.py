@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxlin.backend import Array, LinearMap
+from jaxlin.backend import Array, LinearMap, add_at
 from jaxlin.devices import to_host
 from jaxlin.judge.typical import typical
 from jaxlin.problem.curvature import Curvature
@@ -51,6 +51,7 @@ class CentralPath:
     ) -> None:
         self.design, self.invert, self.model = problem.design, invert, model
         self.penalty, self.sigma, n = problem.penalty, sigma, problem.design.n_rows
+        self.xp = xp = problem.design.namespace()
         at = left = right = np.zeros((0, n))
         if model is None:
             at, left, right = map(to_host, stack_kinks(problem.y, problem.loss))
@@ -61,27 +62,29 @@ class CentralPath:
 
         # The penalty's terms are like rows of the usual weight that see one unknown.
         self.index, self.factor, self.target, *limits = _terms(problem)
-        self.at = np.append(at, self.factor * self.target)
-        self.weight = np.append(weight, np.full(len(self.index), 1 / n))
+        self.at = xp.append(at, self.factor * self.target)
+        self.weight = xp.append(weight, (self.factor > 0) / n)
         self.live = self.weight > 0
-        self.left = np.append(left, limits[0]) - ~self.live
-        self.right = np.append(right, limits[1])
+        self.left = xp.append(left, limits[0]) - ~self.live
+        self.right = xp.append(right, limits[1])
         self.rows = np.arange(len(self.at)) < self.count
 
-    def start(self, theta: Array, scale: float = np.inf) -> tuple[Point, float]:
+    def start(self, theta: Array, scale: Array = None) -> tuple[Point, float]:
         """A point well inside, and the usual size of its errors, which `scale` limits."""
-        error, span = self.errors(theta), self.right - self.left
+        xp, error, span = self.xp, self.errors(theta), self.right - self.left
         size = abs(error) @ self.weight
-        if scale < np.inf:
+        if scale is not None:
             usual = typical(abs(error), self.live & self.rows) if self.count else 0.0
-            size = max(usual, scale**0.5 if self.width and not self.sigma else scale)
+            size = xp.maximum(
+                usual, scale**0.5 if self.width and not self.sigma else scale
+            )
         # A slope that has no limit on one side starts near the other.
-        near = np.where(self.rows & (self.width != 0), size / (self.width or 1), 1.0)
-        near = np.where(span < _STEEP / 2, span / 2, near)
-        room = np.where(np.array([self.left, -self.right]) > -_STEEP / 2, near, span)
-        excess = np.maximum(-_SIDES * error, 0) * (room == near) + size * near / room
+        near = xp.where(self.rows & (self.width != 0), size / (self.width or 1), 1.0)
+        near = xp.where(span < _STEEP / 2, span / 2, near)
+        room = xp.where(xp.stack([self.left, -self.right]) > -_STEEP / 2, near, span)
+        excess = xp.maximum(-_SIDES * error, 0) * (room == near) + size * near / room
         # Far errors start near their limits, or they would hold every step back.
-        nearer = np.minimum(100 * size / excess, 1)
+        nearer = xp.minimum(100 * size / excess, 1)
         room = room * nearer + (room * (1 - nearer))[::-1]
         pull = 0.0 if self.model is None else to_host(self.model.slope)
         sigma = 0.0 if self.sigma is None else np.array([max(self.sigma, size), 0.5])
@@ -89,15 +92,11 @@ class CentralPath:
 
     def _spread(self, rows: Array, step: Array) -> Array:
         own = self.factor * step[self.index]
-        return np.append(np.tile(rows, self.shape[0]), own) * self.live
+        return self.xp.append(self.xp.tile(rows, self.shape[0]), own) * self.live
 
     def errors(self, theta: Array) -> Array:
         rows = to_host(self.design.dot(theta)) if self.count else 0.0
         return self._spread(rows, theta) - self.at * self.live
-
-    def refreshed(self, point: Point) -> Point:
-        """With its errors computed anew from θ."""
-        return point._replace(error=self.errors(point.theta))
 
     def _widths(self, point: Point) -> Array:
         width = self.width if self.sigma is None else point.sigma[0]
@@ -111,14 +110,13 @@ class CentralPath:
 
     def gap(self, point: Point) -> float:
         """The duality gap, once the slopes balance the penalty."""
-        return ((point.room * point.excess) @ self.weight).sum() + np.prod(
-            point.sigma
-        ) / 2
+        own = 0.0 if self.sigma is None else np.prod(point.sigma) / 2
+        return ((point.room * point.excess) @ self.weight).sum() + own
 
     def slopes(self, point: Point) -> Array:
         # From the nearer limit, which keeps the digits of a slope close to zero.
         below, above = point.room
-        return np.where(below < above, self.left + below, self.right - above)
+        return self.xp.where(below < above, self.left + below, self.right - above)
 
     def row_slopes(self, point: Point) -> Array:
         return (self.slopes(point) * self.live)[: self.count].reshape(self.shape)
@@ -128,7 +126,7 @@ class CentralPath:
         values = self.weight * values
         own = values[self.count :] * self.factor**power
         rows = values[: self.count].reshape(self.shape).sum(axis=0)
-        return rows, np.bincount(self.index, own, self.design.size)
+        return rows, add_at(self.index, own, self.design.size)
 
     def hessian(self, point: Point) -> tuple[Array, Curvature, Array]:
         """Each term's curvature, and what they sum to for the rows and the unknowns."""
@@ -162,44 +160,45 @@ class CentralPath:
             miss = error + wanted[0] - wanted[1]
             parts = respond(slope, miss, pull, self.penalty.l2 * theta)
             change: Array = 0.0
-            fastest = 0.0
+            fastest = 1e-9
             if self.sigma is not None:
                 (width, slack), goal = sigma, 2 * _SCALE_WEIGHT * gap / count
                 owed = 1 - leverage @ (slope + 2 * parts[3]) - goal / width
                 wider = owed / (2 * leverage @ per_sigma[3] - slack / width)
                 parts = [a + wider * b for a, b in zip(parts, per_sigma, strict=True)]
                 change = np.array([wider, (goal - slack * wider) / width - slack])
-                fastest = -(change / sigma).min()
+                fastest = max(fastest, -(change / sigma).min())
             step, moved, move, steeper = parts
             opening = _SIDES * steeper
             shrink = opening / room
             growth = wanted - excess - excess * shrink
-            fastest = max(
-                fastest, -shrink.min(initial=0), -(growth / excess).min(initial=0)
-            )
+            fastest = -self.xp.minimum(shrink, growth / excess).min(initial=-fastest)
             pulled = 0.0 if self.model is None else to_host(curvature.times(moved))
-            return Point(step, move, opening, growth, pulled, change), 1 / max(
-                fastest, 1e-9
-            )
+            return Point(step, move, opening, growth, pulled, change), 1 / fastest
 
         return towards
 
 
 def _terms(problem: Problem) -> list[Array]:
     """For each term of the penalty: its unknown, factor, kink, and limits on its slope."""
-    penalty, design = problem.penalty, problem.design
-    terms = [np.zeros((5, 0))]
+    penalty, design, xp = problem.penalty, problem.design, problem.design.namespace()
+    places, terms = [np.zeros(0, int)], [np.zeros((4, 0))]
 
     def add(used: Array, *columns: Array) -> None:
-        table = np.broadcast_arrays(np.arange(design.size), *columns)
-        terms.append(np.array(table)[:, used])
+        kept = (
+            used if xp is np else slice(None)
+        )  # a trace keeps the others, as idle terms
+        places.append(np.arange(design.size)[kept])
+        idle = np.array([[0.0], [0.0], [0.0], [1.0]])
+        terms.append(
+            xp.where(used, xp.stack(xp.broadcast_arrays(*columns)), idle)[:, kept]
+        )
 
     if penalty.l1 is not None:
         add(penalty.l1 > 0, design.n_rows * penalty.l1, 0.0, -1.0, 1.0)
     for bound, limits in (penalty.lower, (-_STEEP, 0)), (penalty.upper, (0, _STEEP)):
         if bound is not None:
-            length = np.sqrt(np.tile(problem.moment("squares"), design.outputs or 1))
-            length = np.where(length > 0, length, 1) * design.n_rows**0.5
-            add(np.isfinite(bound), length, bound, *limits)
-    index, *rest = np.hstack(terms)
-    return [index.astype(int), *rest]
+            length = xp.sqrt(xp.tile(problem.moment("squares"), design.outputs or 1))
+            length = xp.where(length > 0, length, 1) * design.n_rows**0.5
+            add(xp.isfinite(bound), length, bound, *limits)
+    return [np.concatenate(places), *xp.hstack(terms)]

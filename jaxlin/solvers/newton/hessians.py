@@ -8,7 +8,6 @@ import numpy as np
 from jaxlin.backend import Array, LinearMap, branch, namespace, ratio
 from jaxlin.design import Design
 from jaxlin.problem.curvature import Curvature, Softmax
-from jaxlin.problem.deflation import weak_directions
 from jaxlin.problem.hessian import (
     Explicit,
     Form,
@@ -43,7 +42,6 @@ class Hessians:
         self.design = design = problem.design
         self.form = form or cheaper_form(design)
         self.sample = sample_size(design, 60) if self.form == "matrix" else None
-        self.weak = weak_directions(problem) if self.form == "operator" else None
         self.kept: LinearMap | None = None
         self.rounding_shows = False
 
@@ -111,16 +109,12 @@ class Hessians:
         design, l2 = self.design, problem.penalty.l2
         xp, extra = namespace(l2), 0.0
         if problem.loss.has_flats:
-            if self.weak is not None:  # damping the diagonal would hide them again
-                by_rows = damping * self.weak.basis.any()
-                curvature = curvature.plus(by_rows, problem.weight)
-                damping = damping - by_rows
             extra = damping * xp.tile(problem.moment("squares"), design.outputs or 1)
         design, curvature = self._in_single(problem, curvature, state)
         if xp is not np or not (
             isinstance(curvature, Softmax) and problem.penalty.smooth
         ):
-            return Operator.of(design, curvature, extra, self.weak)
+            return Operator.of(design, curvature, extra)
         operator = Operator(design, curvature, None)
         # This preconditioner is dear, and still serves while the steps are short.
         if self.kept is None or state.optimality > 0.5 or state.work.slow:

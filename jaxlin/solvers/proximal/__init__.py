@@ -13,7 +13,6 @@ from jaxlin.backend import Array, LinearMap, Namespace, inner, loop, namespace, 
 from jaxlin.problem.hessian import Explicit
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.quadratic import Quadratic
-from jaxlin.problem.regulariser import UserRegulariser
 from jaxlin.solvers.base import Result, Solver, State, Step, iterate
 from jaxlin.solvers.block_pivoting import BlockPivots
 from jaxlin.solvers.proximal.face import settle, settle_by_prox
@@ -116,16 +115,10 @@ def _start(
 ) -> tuple[Step, State]:
     xp, penalty, hessian = namespace(theta), q.penalty, q.hessian
     eps, lanes = hessian.eps, theta.ndim > 1
-    has_matrix, by_prox = (
-        isinstance(hessian, Explicit),
-        isinstance(penalty, UserRegulariser),
-    )
+    has_matrix, by_prox = isinstance(hessian, Explicit), not penalty.separable
     exact = has_matrix or hessian.matrix is not None
-    metric = xp.maximum(hessian.diagonal, np.finfo(theta.dtype).tiny ** 0.5).astype(
-        theta.dtype
-    )
-    if isinstance(penalty, UserRegulariser):
-        metric = 1 / penalty.common_step(1 / metric)
+    metric = xp.maximum(hessian.diagonal, np.finfo(theta.dtype).tiny ** 0.5)
+    metric = 1 / penalty.common_step(1 / metric.astype(theta.dtype))
     slope = q.slope(theta)
     zero = 0 * inner(theta, theta)
     # With a factorisation, go on to rounding level: in a badly conditioned problem a
@@ -183,7 +176,7 @@ def _start(
         else:
             wanted = ~state.done[:, None] if lanes else ~state.done
             theta = xp.where(wanted, theta, old) if lanes else theta
-            rounds = pick(exact or by_gain, 50, 3)
+            rounds = 50 if exact else 3
             theta, damping = settle(q, theta, damping, wanted, rounds)
         slope = q.slope(theta)
         optimality = q.optimality(theta, slope, violation)
@@ -195,7 +188,7 @@ def _start(
             settled = steady & (gain <= xp.maximum(0.01 * tol**2, eps) * value)
             if lanes:
                 stuck, settled = stuck[:, 0], settled[:, 0]
-            done = (done & pick(by_gain, settled, True)) | state.done | stuck
+            done = (done & settled if by_gain else done) | state.done | stuck
         return State(theta, optimality, done, _Carry(slope, lipschitz, damping))
 
     carry = _Carry(slope, _lipschitz(q, product, metric), zero)

@@ -1,13 +1,10 @@
 """Linear solves on a face: the points with the same signs and the same active bounds."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxlin.backend import Array, branch, clip, inner, loop, namespace
-from jaxlin.batching import solve_square
-from jaxlin.problem.hessian import Explicit
+from jaxlin.backend import Array, branch, clip, inner, loop, namespace, stack_map
 from jaxlin.problem.quadratic import Quadratic
 
 _TRIALS = 5  # step lengths tried between a full step and the first kink
@@ -85,27 +82,34 @@ def settle(
 
 
 def settle_by_prox(q: Quadratic, theta: Array, length: Array) -> tuple[Array, Array]:
-    """For a user's penalty: a Newton step on the fixed point of the proximal map.
+    """A Newton step on the fixed point of the proximal map, for a penalty with no faces.
 
     Returns the new θ and a subgradient of the objective there.
     """
-    xp = namespace(theta)
+    xp, hessian = namespace(theta), q.hessian
+    penalty: Any = q.penalty
+    prox, step = penalty.prox_for(length), penalty.newton_step(hessian.diagonal)
+    point, accuracy = (
+        theta - step * q.slope(theta),
+        1e-8 if hessian.matrix is not None else 1e-2,
+    )
+    first = penalty.prox(point, step) - theta
+    respond = penalty.face_inverse(
+        point, step, hessian.dot, hessian.inverse, accuracy, hessian.eps**0.85
+    )
+    move = first + respond(first / step - hessian.dot(first))[0]
 
-    def forward(theta: Array) -> Array:
-        return q.penalty.prox(theta - length * q.slope(theta), length)
+    def trial(share: Array) -> Array:
+        start = theta + xp.where(share > 0, share * move, 0)
+        new = prox(start - length * q.slope(start))
+        subgradient = (start - new) / length + hessian.dot(new - start)
+        return xp.stack([new, subgradient, 0 * new + q.objective(new, q.slope(new))])
 
-    if isinstance(q.hessian, Explicit):
-        identity = xp.eye(len(theta), dtype=theta.dtype)
-        pull = jax.jacfwd(q.penalty.prox)(theta - length * q.slope(theta), length)
-        matrix = q.hessian.matrix * (1 + q.hessian.eps**0.75 * identity)
-        jacobian = identity - pull + pull @ (length[:, None] * matrix)
-        move = solve_square(jacobian, forward(theta) - theta)
-        shares = xp.asarray([1, 0.5, 0.25, 0.1, 0.01, 1e-3], theta.dtype)
-        trials = xp.concatenate([theta + shares[:, None] * move, theta[None]])
-        values = jax.vmap(lambda t: q.objective(t, q.slope(t)))(
-            jax.vmap(forward)(trials)
-        )
-        good = values <= xp.nanmin(values) + 8 * q.hessian.eps * abs(q.value)
-        theta = trials[good.argmax()]
-    new = forward(theta)
-    return new, (theta - new) / length + q.hessian.dot(new - theta)
+    trials = stack_map(
+        xp, trial, xp.asarray([1, 0.5, 0.2, 0.05, 0.01, 1e-3, 0], theta.dtype)
+    )
+    values = trials[:, 2, 0]
+    best = trials[
+        (values <= xp.nanmin(values) + 8 * hessian.eps * abs(q.value)).argmax()
+    ]
+    return best[0], best[1]

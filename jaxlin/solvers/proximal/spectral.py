@@ -1,12 +1,14 @@
-"""Proximal-gradient steps with Barzilai–Borwein lengths, on the host.
+"""Proximal-gradient steps with Barzilai–Borwein lengths.
 
 Each length comes from the curvature along the step before. On a regular problem that
 takes half as many steps as FISTA, but it crawls along a singular one's flat valleys.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from jaxlin.backend import Array, LinearMap
+from jaxlin.backend import Array, LinearMap, choose, loop, namespace, pick
 from jaxlin.problem.hessian import Explicit
 from jaxlin.problem.quadratic import Quadratic
 
@@ -26,34 +28,43 @@ def quick_product(q: Quadratic) -> LinearMap:
     return lambda v: (single @ v.astype(np.float32).T).T
 
 
+class _Step(NamedTuple):
+    theta: Array
+    slope: Array
+    length: Array
+    credit: Array
+    left: Array
+
+
 def approach(
     q: Quadratic, theta: Array, optimality: float, most: int
 ) -> tuple[Array, Array]:
     """Head for about this `optimality`. Returns θ and, roughly, the loss's slope there."""
-    penalty, product, slope = q.penalty, quick_product(q), q.slope(theta)
-    metric = np.maximum(q.hessian.diagonal, 1e-150)
+    xp, penalty, product, slope = (
+        namespace(theta),
+        q.penalty,
+        quick_product(q),
+        q.slope(theta),
+    )
+    metric = 1 / penalty.common_step(1 / xp.maximum(q.hessian.diagonal, 1e-150))
     enough = 2 * abs(q.objective(theta, slope)) * optimality**2
-    length, credit = 0.3, 0.0
-    for count in range(most):
-        steps = length / metric
-        new = penalty.prox(theta - steps * slope, steps)
-        move = new - theta
+
+    def step(s: _Step) -> _Step:
+        steps = s.length / metric
+        new = penalty.prox(s.theta - steps * s.slope, steps)
+        move = new - s.theta
         image = product(move)
-        bend, reach = move.dot(image), move.dot(move * metric)
-        fall = -move.dot(slope) - penalty.change(theta, new)
-        if not (bend > 0 and fall > 0 and reach > enough * length**2):
-            break
-        if fall + credit >= bend / 2:
-            theta, slope, gain = new, slope + image, fall - bend / 2
-        else:
-            share = fall / bend
-            theta, slope, gain = (
-                theta + share * move,
-                slope + share * image,
-                share * fall / 2,
-            )
-        credit = _MEMORY * (credit + gain)
+        bend, reach = move @ image, move @ (move * metric)
+        fall = -(move @ s.slope) - penalty.change(s.theta, new)
+        sound = (bend > 0) & (fall > 0) & (reach > enough * s.length**2)
+        whole = fall + s.credit >= bend / 2
+        share = pick(whole, 1.0, fall / bend)
+        credit = _MEMORY * (s.credit + share * (fall - share * bend / 2))
         # The two estimates of the curvature do best in turn.
-        image = image * (move != 0)
-        length = reach / bend if count % 2 else bend / image.dot(image / metric)
-    return theta, slope
+        felt = image * (move != 0)
+        length = pick(s.left % 2 == 1, reach / bend, bend / (felt @ (felt / metric)))
+        theta = pick(whole, new, s.theta + share * move)
+        after = _Step(theta, s.slope + share * image, length, credit, s.left - 1)
+        return choose(sound, after, s._replace(left=0))
+
+    return loop(xp, lambda s: s.left > 0, step, _Step(theta, slope, 0.3, 0.0, most))[:2]

@@ -1,34 +1,29 @@
 """Stochastic gradient descent: its settings, and the steps and batch that they imply."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import Array, clip, namespace, pick, resolution, static
+from jaxlin.backend import Array, clip, kernel, namespace, pick, resolution, static
+from jaxlin.design import Design, staging
 from jaxlin.problem.problem import Problem
-from jaxlin.problem.regulariser import UserRegulariser
 from jaxlin.solvers import scaling
 from jaxlin.solvers.base import Solver, State, Step, first_state
-from jaxlin.solvers.minibatches import Table, capacity_for, least_batch, usual_batch
+from jaxlin.solvers.minibatches import (
+    Table,
+    capacity_for,
+    least_batch,
+    lowered,
+    row_norms,
+    usual_batch,
+)
 from jaxlin.solvers.sgd.epoch import Descent, Iterate, Monitor, Schedule
 
 SCHEDULES = "constant", "optimal", "invscaling", "adaptive"
 _USUAL_ETA = 0.01  # the scaling makes this step stable on any data
 _FLATTEST = 0.003  # the share of the typical curvature that "optimal" counts on
-
-
-class Conditioning(NamedTuple):
-    """What the step size depends on, in the coordinates of the steps."""
-
-    trace: Array  # the mean squared length of a row
-    top: Array  # the Gram matrix's largest eigenvalue
-    null: Array  # the loss of a constant prediction
-    curvature: Array
-    n_rows: int
-    spread: Array  # the columns' mean square, before scaling
-    unit: Array = 1.0  # what the weights were divided by, to average one
 
 
 class SGD(Solver):
@@ -69,45 +64,136 @@ class SGD(Solver):
             "an optimizer like optax.adam(0.01)",
         )
 
-    def plan(
-        self, conditioning: Conditioning, alpha: Array, capacity: int, least: int
-    ) -> tuple[Schedule, Array]:
-        """The run's numbers, and how many rows to take at a time.
+    def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
+        design, penalty, n = problem.design, problem.penalty, problem.design.n_rows
+        squares = jnp.tile(problem.moment("squares"), design.outputs or 1)
+        setup = Setup(self, problem, squares, n, n)
+        scales = loss_scales(problem, problem.predict(problem.origin()))
+        alpha = (penalty.l2 if penalty.l1 is None else penalty.l2 + penalty.l1).max()
+        solver = self.replace(tol=self.tol**2)
+        descent, iterate, stride = setup.launch(solver, problem, scales, alpha, theta)
+        order = shuffle = jnp.arange(n, dtype="int32")
+        if self.shuffle:
+            shuffle = jax.random.permutation(jax.random.key(self.seed), order)
 
-        The schedule is that of the usual batch. If a step's fixed cost calls for `least`
-        rows instead, momentum lets them step as far as they would have.
+        def step(state: State) -> State:
+            iterate, order = state.work
+            order = order[shuffle]  # far cheaper than drawing a new permutation
+            span = 0, n, jnp.asarray(stride, "int32")
+            iterate = descent.close(descent.visit(setup.table, order, span, iterate))
+            answer = penalty.feasible(iterate.answer().astype(theta.dtype))
+            value, optimality, _ = measure(problem, answer, squares, scales)
+            optimality = jnp.where(jnp.isfinite(value), optimality, jnp.nan)
+            done = optimality <= jnp.maximum(self.tol, resolution(design.eps) / 10)
+            return State(answer, optimality, done, (iterate, order))
+
+        return step, first_state(theta, (iterate, order))
+
+
+class Setup:
+    """The coordinates and rows of runs that share `solver`'s batch size and scaling.
+
+    `squares` are the columns', once for each output, and `doubt` is added to them in
+    the metric. The rows lose `drift`; those `held` only validate. Their weights were
+    divided by `unit`, and then sum to `mass`. `sample` may stand for the weighted design.
+    """
+
+    def __init__(
+        self,
+        solver: SGD,
+        problem: Problem,
+        squares: Array,
+        n_rows: int,
+        mass: float,
+        unit: float = 1.0,
+        held: Array = None,
+        drift: Array = 0.0,
+        doubt: Array = 0.0,
+        sample: tuple[Design, Array] | None = None,
+    ) -> None:
+        design, rows, norms = problem.design, problem.design.matrix.batches(), None
+        self.squares, self.n_rows, self.unit = squares, n_rows, unit
+        self.validates, self.least = held is not None, least_batch(rows, n_rows)
+        metric = namespace(squares).ones_like(squares + doubt)
+        if solver.precondition:
+            metric = scaling.inverse_scales(squares + doubt)
+            if problem.penalty is not None:  # the runs of an estimator bring their own
+                metric = problem.penalty.common_step(metric)
+        sample = sample or (design, problem.weight)
+        top = scaling.top_eigenvalue(*sample, metric[: design.width])
+        self.metric, self.top = (
+            metric,
+            top + (drift**2 * metric[: len(rows.shift)]).sum(),
+        )
+
+        rows = rows.replace(shift=(rows.shift + drift).astype(design.matrix.dtype))
+        if solver.precondition and solver.optimizer is None:
+            norms = row_norms(design, rows, metric, drift)
+        notes = _notes(problem.weight, held, norms, mass)
+        size = int(solver.batch_size or capacity_for(rows, n_rows))
+        self.table = Table.of(problem, rows, notes, min(size, staging.bucket(n_rows)))
+
+    def launch(
+        self, solver: SGD, problem: Problem, scales: Array, alpha: Array, theta: Array
+    ) -> tuple[Descent, Iterate, Array]:
+        """A run from θ in the rows' precision, and how many rows to take at a time."""
+        dtype, textbook = problem.design.matrix.dtype, not solver.precondition
+        schedule, stride = self._schedule(solver, scales, alpha)
+        packed = namespace(theta).array(schedule, dtype)
+        numbers = problem.loss, problem.penalty, self.metric, theta
+        loss, penalty, metric, theta = lowered(numbers, dtype)
+        descent = Descent(loss, penalty, packed, metric, solver.optimizer, textbook)
+        pull = penalty.slope(theta)
+        inner = None
+        if solver.optimizer is not None:
+            inner = solver.optimizer.init(jnp.asarray(theta / metric**0.5))
+        elif self.least > 1 and solver.batch_size is None:
+            inner = 0 * theta
+        mean, monitor = theta if solver.average else None, np.array(Monitor(), dtype)
+        return descent, Iterate(theta, pull, mean, inner, monitor), stride
+
+    def _schedule(
+        self, solver: SGD, scales: Array, alpha: Array
+    ) -> tuple[Schedule, Array]:
+        """That of the usual batch, and the rows in a step.
+
+        If a step's fixed cost calls for `least` rows instead, momentum lets them step as
+        far as they would have.
         """
-        xp = namespace(*conditioning, self.eta0, alpha)
-        trace, top, null, curvature, n_rows, spread, unit = conditioning
-        usual = capacity if self.batch_size else usual_batch(n_rows)
+        xp, top, n_rows = namespace(self.metric), self.top, self.n_rows
+        null, curvature = scales[0], scaling.secant_curvature(*scales)
+        # A row's mean squared length, and the columns' mean square before scaling.
+        trace = self.metric @ self.squares / (self.table.outputs or 1)
+        spread = self.squares[: len(self.table.rows.shift)].mean()
+        usual = self.table.capacity if solver.batch_size else usual_batch(n_rows)
         most = min(usual, n_rows)
-        gain, guard = unit, 0.0
-        if self.precondition:
+        gain, guard = self.unit, 0.0
+        if solver.precondition:
             # A loss far from unit curvature, such as |r| for large r, is rescaled too.
             # A flat one keeps the longer steps that wide columns would have given it.
             felt = xp.maximum(curvature, xp.minimum(curvature * spread, 1))
             felt = clip(felt, 0.1, 2.0)
             stiffness = felt * (trace + most * top / 2)
             gain = felt / curvature / xp.maximum(1, _USUAL_ETA * stiffness)
-            guard = self.eta0 / xp.maximum(1, self.eta0 / _USUAL_ETA)
-        eta, rate, power = self.eta0, 1.0, 0.0
-        if self.learning_rate == "invscaling":
-            power = self.power_t
-        elif self.learning_rate == "optimal" and self.precondition:
+            guard = solver.eta0 / xp.maximum(1, solver.eta0 / _USUAL_ETA)
+        eta, rate, power = solver.eta0, 1.0, 0.0
+        if solver.learning_rate == "invscaling":
+            power = solver.power_t
+        elif solver.learning_rate == "optimal" and solver.precondition:
             eta = guard = 1 / (gain * curvature * (trace + most * top))
             rate, power = _FLATTEST * eta * gain * curvature, 1.0
-        elif self.learning_rate == "optimal":
+        elif solver.learning_rate == "optimal":
             eta, rate, power = alpha**-0.25, alpha**0.75, 1.0
-        stride = natural = capacity
-        if self.optimizer is not None:
+        stride = natural = self.table.capacity
+        if solver.optimizer is not None:
             gain = 1 / curvature
-        elif self.batch_size is None:
+        elif solver.batch_size is None:
             sizes = 2 ** np.arange(usual.bit_length(), dtype="int32")
             steps = sizes * eta / (1 + rate * (sizes - 1) / 2) ** power
             stable = steps * gain * curvature * top <= 1
             natural = xp.where(stable, sizes, 1).max()
-            stride = xp.maximum(natural, least)
-        decays = self.learning_rate in ("optimal", "invscaling")
+            stride = xp.maximum(natural, self.least)
+        decays = solver.learning_rate in ("optimal", "invscaling")
         schedule = Schedule(
             eta=eta,
             rate=rate,
@@ -118,88 +204,48 @@ class SGD(Solver):
             top=top,
             curvature=gain * curvature,
             horizon=max(n_rows, 500),
-            average_from=int(self.average),
-            cools=decays and self.precondition and not self.average,
-            adaptive=self.learning_rate == "adaptive" and self.optimizer is None,
+            average_from=int(solver.average),
+            cools=decays and solver.precondition and not solver.average,
+            adaptive=solver.learning_rate == "adaptive" and solver.optimizer is None,
             n_rows=n_rows,
-            null=pick(null > 0, null, null + 1) * self.precondition,
-            tol=self.tol,
-            patience=self.n_iter_no_change,
-            max_iter=self.max_iter,
-            validates=False,
+            null=pick(null > 0, null, null + 1) * solver.precondition,
+            # Without scaling, it is scikit-learn's absolute one.
+            tol=solver.tol if solver.precondition else solver.tol / self.unit,
+            patience=solver.n_iter_no_change,
+            max_iter=solver.max_iter,
+            validates=self.validates,
         )
         return schedule, stride
 
-    def iterate(self, penalty: Any, theta: Array, metric: Array, least: int) -> Iterate:
-        """The state from which a run starts."""
-        pull = (
-            0 * theta if isinstance(penalty, UserRegulariser) else penalty.slope(theta)
-        )
-        inner = None
-        if self.optimizer is not None:
-            inner = self.optimizer.init(jnp.asarray(theta / metric**0.5))
-        elif least > 1 and self.batch_size is None:
-            inner = 0 * theta
-        monitor = np.array(Monitor(), theta.dtype)
-        return Iterate(theta, pull, theta if self.average else None, inner, monitor)
 
-    def start(self, problem: Problem, theta: Array) -> tuple[Step, State]:
-        design, penalty, dtype = problem.design, problem.penalty, theta.dtype
-        n, width, outputs = design.n_rows, design.width, design.outputs or 1
-        squares = jnp.tile(problem.moment("squares"), outputs)
-        metric = jnp.ones_like(theta)
-        if self.precondition:
-            metric = scaling.fit_to(penalty, scaling.inverse_scales(squares))
-        constant = problem.evaluate(problem.predict(problem.origin()))
-        curvature = scaling.secant_curvature(
-            constant.value, scaling.slope_squared(problem, constant)
-        )
-        top = scaling.top_eigenvalue(design, problem.weight, metric[:width])
-        trace = metric @ squares / outputs
-        spread = squares[: design.matrix.shape[1]].mean()
-        conditioning = Conditioning(trace, top, constant.value, curvature, n, spread)
+@kernel
+def _notes(shares: Array, held: Array, norms: Array, mass: float) -> Array:
+    """Each row's weights for training and for validation, and its squared length."""
+    parts = [shares, 0 * shares] if held is None else [shares * ~held, shares * held]
+    if held is not None:
+        parts = [part / part.sum() for part in parts]
+    norms = parts[1] if norms is None else norms
+    columns = [mass * parts[0], mass * parts[1], norms]
+    return namespace(shares).stack(columns, dtype=shares.dtype)
 
-        rows = design.matrix.batches()
-        capacity = self.batch_size or capacity_for(rows, n)
-        alpha = (penalty.l2 if penalty.l1 is None else penalty.l2 + penalty.l1).max()
-        schedule, stride = self.plan(
-            conditioning, alpha, capacity, least_batch(rows, n)
-        )
-        packed = jnp.array(schedule._replace(tol=self.tol**2), dtype)
-        norms = rows.norms(metric[: design.matrix.shape[1]]) + design.intercept
-        notes = jnp.stack([n * problem.weight, 0 * norms, norms])
-        table = Table(
-            rows,
-            problem.y,
-            problem.offset,
-            notes,
-            design.intercept,
-            design.outputs,
-            capacity,
-        )
-        textbook = not self.precondition
-        descent = Descent(
-            problem.loss, penalty, packed, metric, self.optimizer, textbook
-        )
-        order = shuffle = jnp.arange(n, dtype="int32")
-        if self.shuffle:
-            shuffle = jax.random.permutation(jax.random.key(self.seed), order)
 
-        def step(state: State) -> State:
-            iterate, order = state.work
-            order = order[shuffle]  # far cheaper than drawing a new permutation
-            span = 0, n, jnp.asarray(stride, "int32")
-            iterate = descent.close(descent.visit(table, order, span, iterate))
-            theta = iterate.answer()
-            local = problem.evaluate(problem.predict(theta))
-            value = local.value + penalty(theta) + design.eps * constant.value
-            gradient = design.tdot(local.slope)
-            optimality = scaling.optimality(
-                penalty, theta, gradient, curvature * squares, value, design.eps
-            )
-            optimality = jnp.where(jnp.isfinite(value), optimality, jnp.nan)
-            done = optimality <= jnp.maximum(self.tol, resolution(design.eps) / 10)
-            return State(theta, optimality, done, (iterate, order))
+def loss_scales(problem: Problem, z: Array) -> tuple[Array, Array]:
+    """The mean loss and squared slope. Those of a constant prediction set the units."""
+    local = problem.evaluate(z)
+    return local.value, scaling.slope_squared(problem, local)
 
-        iterate = self.iterate(penalty, theta, metric, least_batch(rows, n))
-        return step, first_state(theta, (iterate, order))
+
+def measure(
+    problem: Problem, theta: Array, squares: Array, scales: Array
+) -> tuple[Array, Array, Array]:
+    """θ's objective, optimality and mean squared slope."""
+    trial, eps = problem.probe(problem.offset, theta)[1], problem.design.eps
+    value = trial.local.value + problem.penalty(theta)
+    gradient, diagonal = (
+        problem.gradient(trial),
+        scaling.secant_curvature(*scales) * squares,
+    )
+    optimality = scaling.optimality(
+        problem.penalty, theta, gradient, diagonal, value + eps * scales[0], eps
+    )
+    return value, optimality, scaling.slope_squared(problem, trial.local)

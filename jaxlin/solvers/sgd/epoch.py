@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxlin.backend import Array, Frozen, clip, static
 from jaxlin.losses import Loss
-from jaxlin.problem.regulariser import Regulariser, UserRegulariser
+from jaxlin.problem.regulariser import Regulariser
 from jaxlin.solvers.minibatches import Table
 from jaxlin.solvers.scaling import secant_curvature
 
@@ -163,7 +163,7 @@ class Descent(Frozen):
         theta, penalty = iterate.theta, self.penalty
         if self.textbook:
             theta = theta * jnp.maximum(1 - step * penalty.l2, 0) - step * gradient
-            if not isinstance(penalty, UserRegulariser):
+            if penalty.separable:
                 penalty = penalty.replace(l2=0.0)
             return iterate._replace(theta=penalty.prox(theta, step * self.metric))
         move = -step * self.metric * (gradient + iterate.pull)

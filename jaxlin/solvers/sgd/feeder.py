@@ -1,28 +1,25 @@
 """Feed data to the compiled epoch, for several runs at once and a bounded time a call."""
 
+import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.aligned import aligned_zeros
-from jaxlin.backend import Array, bounded_jit, on_device
-from jaxlin.design import SMALL, staging
-from jaxlin.design.batches import SparseRows, power_of_two
+from jaxlin.backend import Array, bounded_jit
+from jaxlin.design import Matrix, staging
+from jaxlin.design.batches import DenseRows, power_of_two
 from jaxlin.design.shards import EVERYWHERE
 from jaxlin.progress import Tick
 from jaxlin.solvers.minibatches import Table
 from jaxlin.solvers.sgd.epoch import Descent, Iterate, Monitor, is_running
 
 _EPOCHS_PER_CALL = 64
-_WORK_PER_CALL = 2**26  # roughly, numbers read
-_STEP_OVERHEAD = 2000  # in the same unit
-_BRIEF_STEP = 2**15  # in the same unit: anything less is not worth threads
-_ACCELERATED_STEPS = 2**12  # in a call: there, any step takes much the same time
+_BRIEF_STEP = 2**15  # numbers read: anything less is not worth threads
 _CHUNK = 2**19  # entries in a block of rows that the host gathers
-_BUFFERS = 3
 
 
 class Lanes(NamedTuple):
@@ -96,55 +93,24 @@ class Feeder:
     """Runs epochs over a table of arrays on the host, or on devices."""
 
     def __init__(
-        self, table: Table, entries: int, seed: int | None, mapped: bool, real: Array
+        self, table: Table, matrix: Matrix, seed: int | None, real: Array
     ) -> None:
-        """Without a `seed`, the rows keep their order. `mapped` rows lie in a file.
+        """Without a `seed`, the rows keep their order.
 
         Only the `real` rows are visited, if that mask is given.
         """
-        self.table, self.seed, self.mapped = table, seed, mapped
-        self.length = table.y.shape[-1]
-        self.places = np.arange(self.length, dtype=np.int32)
+        rows, self.seed, self.mapped = table.rows, seed, matrix.streamed
+        self.places = np.arange(matrix.shape[0], dtype=np.int32)
         self.places = self.places if real is None else self.places[real]
-        self.n_rows = len(self.places)
-        rows, size = table.rows, len(table.rows.shift)
-        self.step_cost = (
-            table.capacity * entries // self.n_rows + 8 * size + _STEP_OVERHEAD
-        )
-        self.streams = False
-        self.accelerated = staging.is_accelerated(rows.values)
-        brief = self.step_cost < _BRIEF_STEP
-        scatters = isinstance(rows, SparseRows) and entries > SMALL
-        self.advance = (
-            _advance_accelerated
-            if self.accelerated
-            else staging.compiled(_advance, brief, scatters)
-        )
-        if on_device(rows.values):
-            return
-        self.streams = mapped or staging.needs_huge_copy(rows)
+        self.step_cost, self.advance = table.step_cost(matrix), _advance_accelerated
+        if not rows.accelerated:
+            self.advance = staging.compiled(_advance, self.step_cost < _BRIEF_STEP)
+        self.streams = self.mapped or staging.needs_huge_copy(rows)
+        self.table = table if self.streams else table.staged()
+        self.length = self.table.y.shape[-1]
         if self.streams:
-            self.length = table.capacity * max(1, _CHUNK // (size * table.capacity))
-        else:
-            self.length = staging.bucket(self.length)
-            self.table = self._with_rows(
-                staging.resident(rows, self.length), slice(None)
-            )
-
-    def _with_rows(self, rows: Any, index: Any) -> Table:
-        def place(array: Array) -> Array:
-            if array is None:
-                return None
-            picked = array if isinstance(index, slice) else array.take(index, -1)
-            return staging.padded(picked, self.length)
-
-        table = self.table
-        return table.replace(
-            rows=rows,
-            y=place(table.y),
-            offset=place(table.offset),
-            notes=place(table.notes),
-        )
+            batches = max(1, _CHUNK // (matrix.shape[1] * table.capacity))
+            self.length = batches * table.capacity
 
     def run(
         self, lanes: Lanes, stride: int, closes: bool, tick: Tick
@@ -154,80 +120,61 @@ class Feeder:
         Returns the iterates, and their objectives as (epochs, lanes).
         """
         rng = None if self.seed is None else np.random.default_rng(self.seed)
-        curves, epochs = [], 0
-        steps = max(1, _WORK_PER_CALL // (len(lanes.target) * self.step_cost))
-        if self.accelerated:
-            steps = _ACCELERATED_STEPS
-        rounds = self._streamed if self.streams else self._resident
-        for iterate, curve in rounds(lanes, rng, stride, steps * stride, closes):
+        n, descent = len(self.places), lanes.descent
+        reach = stride * self.table.steps_per_call(len(lanes.target) * self.step_cost)
+        orders, passes = np.tile(np.arange(self.length, dtype=np.int32), (2, 1)), 1
+        if self.streams:
+            lanes, orders = jax.device_put((lanes, orders))
+            calls = self._streamed(rng, min(self.length, reach))
+        else:
+            orders[0, :n] = self.places
+            if rng is not None:
+                orders[1, :n] = rng.permutation(n)
+            passes = min(max(reach // n, 1), _EPOCHS_PER_CALL) if closes else 1
+            calls = itertools.cycle(
+                (self.table, first, min(first + reach, n), first + reach >= n)
+                for first in range(0, n, reach)
+            )
+        curves: list[Array] = []
+        for table, first, last, ends in calls:
+            controls = np.array(
+                [first, last, stride, passes, closes and ends], np.int32
+            )
+            iterate, orders, curve = self.advance(table, lanes, orders, controls)
+            # The host stays one call ahead, and gathers while the kernel works.
+            jax.block_until_ready(lanes.iterate.theta)
+            lanes = lanes._replace(iterate=iterate)
+            if not ends:
+                continue
             iterate = iterate._replace(monitor=np.asarray(iterate.monitor))
-            monitor = Monitor(*iterate.monitor.T)
-            fresh = int(monitor.epochs.max()) - epochs if closes else 1
-            curves.append(np.asarray(curve)[:fresh])
-            epochs += fresh
-            for _ in range(fresh):
+            epochs = int(Monitor(*iterate.monitor.T).epochs.max()) if closes else 1
+            for objectives in np.asarray(curve)[: epochs - len(curves)]:
+                curves.append(objectives)
                 tick()
-            if not (closes and is_running(iterate, lanes.descent).any()):
+            if not (closes and is_running(iterate, descent).any()):
                 break
-        return jax.tree.map(np.asarray, iterate), np.concatenate(curves)
-
-    def _resident(
-        self, lanes: Lanes, rng: Any, stride: int, reach: int, closes: bool
-    ) -> Iterator[tuple[Iterate, Array]]:
-        n = self.n_rows
-        orders = np.tile(np.arange(self.length, dtype=np.int32), (2, 1))
-        orders[0, :n] = self.places
-        if rng is not None:
-            orders[1, :n] = rng.permutation(n)
-        passes = min(max(reach // n, 1), _EPOCHS_PER_CALL) if closes else 1
-        while True:
-            for first in range(0, n, reach):
-                last = min(first + reach, n)
-                controls = np.int32([first, last, stride, passes, closes and last == n])  # type: ignore[arg-type]
-                iterate, orders, curve = self.advance(
-                    self.table, lanes, orders, controls
-                )
-                lanes = lanes._replace(iterate=jax.block_until_ready(iterate))
-            yield iterate, curve
+        return jax.tree.map(np.asarray, iterate), np.array(curves)
 
     def _streamed(
-        self, lanes: Lanes, rng: Any, stride: int, reach: int, closes: bool
-    ) -> Iterator[tuple[Iterate, Array]]:
-        """The host gathers the next block while the kernel works on the last."""
-        rows, n = self.table.rows, self.n_rows
-        values, shape = rows.values, (self.length, len(rows.shift))
-        buffers = [aligned_zeros(shape, rows.shift.dtype) for _ in range(_BUFFERS)]
-        readers: list[Any] = [None] * _BUFFERS
-        direct = values.flags.c_contiguous and values.dtype == rows.shift.dtype
-        orders = np.tile(np.arange(self.length, dtype=np.int32), (2, 1))
-        lanes, orders, rows = jax.device_put((lanes, orders, rows.replace(values=None)))
-        height = min(self.length, reach)
-        while True:
-            for k, index in enumerate(self._blocks(rng, height)):
-                jax.block_until_ready(readers[k % _BUFFERS])
-                block = buffers[k % _BUFFERS]
-                if direct:
-                    values.take(index, 0, block[: len(index)], "clip")
-                else:
-                    block[: len(index)] = values[index]
-                table = self._with_rows(
-                    rows.replace(values=jax.device_put(block)), index
-                )
-                ends = closes and (k + 1) * height >= n
-                controls = np.int32([0, len(index), stride, 1, ends])  # type: ignore[arg-type]
-                iterate, _, curve = self.advance(table, lanes, orders, controls)
-                lanes, readers[k % _BUFFERS] = lanes._replace(iterate=iterate), curve
-            yield iterate, curve
-
-    def _blocks(self, rng: Any, height: int) -> Iterator[Array]:
-        n, values = self.n_rows, self.table.rows.values
+        self, rng: Any, height: int
+    ) -> Iterator[tuple[Table, int, int, bool]]:
+        """Blocks of rows without end, their spans, and whether each ends an epoch."""
+        rows, n = cast(DenseRows, self.table.rows), len(self.places)
+        bare = jax.device_put(rows.replace(values=None))
+        room = (self.length, len(rows.shift)), rows.shift.dtype
+        buffers = itertools.cycle([aligned_zeros(*room), aligned_zeros(*room)])
         # A file, or a matrix stored by columns, is slow to read at scattered rows.
-        in_runs = self.mapped or values.flags.fnc
+        in_runs = self.mapped or rows.by_columns
         run = max(1, power_of_two(height) // 256) if in_runs else 1
-        order = np.arange(n) if rng is None else rng.permutation(-(-n // run))
-        if rng is not None and run > 1:
-            order = (order[:, None] * run + np.arange(run)).ravel()
-            order = order[order < n]
-        for start in range(0, n, height):
-            index = self.places[order[start : start + height]]
-            yield index if rng is None or run == 1 else rng.permutation(index)
+        while True:
+            order = np.arange(n) if rng is None else rng.permutation(-(-n // run))
+            if rng is not None and run > 1:
+                order = (order[:, None] * run + np.arange(run)).ravel()
+                order = order[order < n]
+            for start in range(0, n, height):
+                index, block = self.places[order[start : start + height]], next(buffers)
+                index = index if rng is None or run == 1 else rng.permutation(index)
+                rows.gather(index, block)
+                some = bare.replace(values=jax.device_put(block))
+                table = self.table.with_rows(some, self.length, index)
+                yield table, 0, len(index), start + height >= n

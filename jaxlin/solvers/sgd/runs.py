@@ -6,18 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, fetch, kernel, namespace
-from jaxlin.design import draw_rows, staging
-from jaxlin.design.shards import Shards
+from jaxlin.backend import Array, fetch, namespace
+from jaxlin.design import Design, draw_rows
 from jaxlin.devices import like_rows, to_host
 from jaxlin.problem.data import Data
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Tick
-from jaxlin.solvers import scaling
-from jaxlin.solvers.minibatches import Table, capacity_for, least_batch
-from jaxlin.solvers.sgd import SGD, Conditioning
-from jaxlin.solvers.sgd.epoch import Descent, Iterate, Monitor
+from jaxlin.solvers.sgd import SGD, Setup, loss_scales, measure
+from jaxlin.solvers.sgd.epoch import Iterate, Monitor
 from jaxlin.solvers.sgd.feeder import Feeder, Lanes
 
 _MOST_LANES = 32
@@ -80,23 +77,8 @@ def for_steps(data: Data, centre: bool) -> Data:
     return data
 
 
-@kernel
-def _notes(shares: Array, held: Array, norms: Array, mass: float) -> Array:
-    """Each row's weights for training and for validation, and its squared length."""
-    parts = [shares, 0 * shares] if held is None else [shares * ~held, shares * held]
-    if held is not None:
-        parts = [part / part.sum() for part in parts]
-    norms = parts[1] if norms is None else norms
-    columns = [mass * parts[0], mass * parts[1], norms]
-    return namespace(shares).stack(columns, dtype=shares.dtype)
-
-
-class Passes:
-    """A data set made ready for runs that share `solver`'s batch size, order and scaling.
-
-    `held` marks rows that only validate. With `chunked`, each run takes one epoch, and
-    `before` sums up the earlier chunks.
-    """
+class Passes(Setup):
+    """With `chunked`, each run takes one epoch, and `before` sums up the earlier chunks."""
 
     def __init__(
         self,
@@ -106,58 +88,41 @@ class Passes:
         chunked: bool = False,
         before: RunningMoments | None = None,
     ) -> None:
-        self.data, self.chunked, self.validates = data, chunked, held is not None
-        design, (n, p), dtype = data.design, data.matrix.shape, data.matrix.dtype
-        self.n_rows = n = n if data.real is None else int(data.real.sum())
+        self.data, self.chunked, (n, p) = data, chunked, data.matrix.shape
+        n = n if data.real is None else int(data.real.sum())
         target = fetch(data.y @ data.shares)
         moments = RunningMoments(n, data.total, data.shift, data.squares(), target)
         self.moments = moments = moments if before is None else before.merged(moments)
-        self.unit = moments.total / moments.rows
-
-        self.metric = np.ones(design.width)
-        if solver.precondition:
-            squares = moments.squares.astype(float)
-            if chunked:  # the first few rows may differ by much less than later ones
-                squares[:p] += moments.shift**2 * np.exp(-moments.rows)
-            self.metric = scaling.inverse_scales(squares)
-        drift = moments.shift - data.shift
-        self.top = self._top_eigenvalue() + drift**2 @ self.metric[:p]
-
-        rows = design.matrix.batches()
-        rows = rows.replace(shift=(rows.shift + drift).astype(dtype))
-        norms, mass = None, data.total / self.unit
-        if solver.precondition and solver.optimizer is None:
-            norms = design.matrix.row_squares(drift, self.metric[:p])
-            norms = norms + int(design.intercept)
-        notes = _notes(data.shares, self._placed(held), norms, mass)
-        self.shares = data.shares if held is None else notes[0] / mass
-        self.capacity, self.least = capacity_for(rows, n), least_batch(rows, n)
-        if solver.batch_size is not None:
-            self.capacity = min(int(solver.batch_size), staging.bucket(n))
-        shape = design.intercept, None, self.capacity, Shards.of(rows.values)
-        table = Table(rows, data.y, data.offset, notes, *shape)
+        unit, doubt = moments.total / moments.rows, np.zeros(data.design.width)
+        if chunked:  # the first few rows may differ by much less than later ones
+            doubt[:p] = moments.shift**2 * np.exp(-moments.rows)
+        bare = Problem(data.design, data.y, data.shares, None, None, data.offset)  # type: ignore[arg-type]
+        mass, drift = data.total / unit, moments.shift - data.shift
+        rest = self._placed(held), drift, doubt, self._sample(n)
+        super().__init__(solver, bare, moments.squares, n, mass, unit, *rest)
+        self.shares = data.shares if held is None else self.table.notes[0] / mass
         seed = solver.seed if solver.shuffle else None
-        self.feeder = Feeder(table, data.matrix.entries, seed, data.streamed, data.real)
+        self.feeder = Feeder(self.table, data.matrix, seed, data.real)
+        self.table = self.feeder.table  # frees the rows from which it was copied
 
     def _placed(self, values: Array) -> Array:
         """A host array with an entry for each row, where the rows are."""
         rows = self.data.matrix.device_array
         return values if rows is None else like_rows(rows, values)
 
-    def _top_eigenvalue(self) -> Array:
-        data, design, weight = self.data, self.data.design, self.data.shares
+    def _sample(self, n_rows: int) -> tuple[Design, Array] | None:
+        data, design = self.data, self.data.design
         count = max(64, _SAMPLE // design.width)
-        if self.n_rows > 2 * count and not design.matrix.sparse:
-            index = draw_rows(to_host(data.even_shares), design.n_rows, count)
-            if data.on_device:  # weights pick the sample, so that no row has to move
-                weight = self._placed(np.bincount(index, None, design.n_rows) / count)
-            else:
-                design, weight = design.rows(index), np.full(count, 1 / count)
-        return scaling.top_eigenvalue(design, weight, self.metric)
+        if n_rows <= 2 * count or design.matrix.sparse:
+            return None
+        index = draw_rows(to_host(data.even_shares), design.n_rows, count)
+        if data.on_device:  # weights pick the sample, so that no row has to move
+            return design, self._placed(np.bincount(index, None, design.n_rows) / count)
+        return design.rows(index), np.full(count, 1 / count)
 
     def fit(self, runs: list[Run], tick: Tick) -> Iterator[tuple[int, Fit]]:
         """Each run's place in the list, and its fit. `tick` counts epochs."""
-        width = max(self.data.design.width, self.capacity)
+        width = max(self.data.design.width, self.table.capacity)
         most = max(1, min(_LANE_ENTRIES // width, _MOST_LANES))
         size = -(-len(runs) // -(-len(runs) // most))
         waiting: dict[int, list[tuple[int, _Lane]]] = {}
@@ -188,8 +153,8 @@ class _Lane:
 
     def __init__(self, passes: Passes, run: Run) -> None:
         self.passes, self.run = passes, run
-        data, task, solver = passes.data, run.task, run.solver
-        penalty, dtype = task.regulariser(data), data.matrix.dtype
+        data, (task, solver, alpha, memory) = passes.data, run
+        penalty = task.regulariser(data)
         l1 = None if penalty.l1 is None else penalty.l1 / passes.unit
         penalty = penalty.replace(l1=l1, l2=penalty.l2 / passes.unit)
         problem = data.problem(task.loss, penalty, task.target)
@@ -197,36 +162,20 @@ class _Lane:
 
         level = self._level(problem)
         self.scales = self._scales(problem, level)
-        self.curvature = scaling.secant_curvature(*self.scales)
-        trace = passes.metric @ passes.moments.squares
-        conditioning = Conditioning(
-            trace,
-            passes.top,
-            self.scales[0],
-            self.curvature,
-            passes.n_rows,
-            passes.moments.squares[: len(data.shift)].mean(),
-            passes.unit,
+        theta = np.zeros(problem.design.width)
+        theta[len(data.shift) :] = level
+        self.start_slope = 0.0 if memory is None else memory["start_slope"]
+        if task.start is not None:
+            theta = self._unknowns(task.start, passes.moments.shift)
+            if memory is None:
+                self.start_slope = self._measure(task.start)[2]
+        theta = penalty.feasible(theta)
+        descent, iterate, stride = passes.launch(
+            solver, problem, self.scales, alpha, theta
         )
-        schedule, stride = solver.plan(
-            conditioning, run.alpha, passes.capacity, passes.least
-        )
-        schedule = schedule._replace(validates=passes.validates)
-        if not solver.precondition:  # scikit-learn's absolute `tol`
-            schedule = schedule._replace(tol=schedule.tol / passes.unit)
-        self.stride = int(stride)
-
-        iterate = self._first_iterate(level)
-        loss, penalty, metric, vectors = jax.tree.map(
-            lambda a: np.asarray(a, dtype),
-            (task.loss, penalty, passes.metric, iterate[:3]),
-        )
-        textbook = not solver.precondition
-        descent = Descent(
-            loss, penalty, np.array(schedule, dtype), metric, solver.optimizer, textbook
-        )
-        iterate = Iterate(*vectors, iterate.inner, iterate.monitor)  # type: ignore[call-arg]
+        iterate = iterate if memory is None else self._resumed(iterate, memory)
         self.packed = Lanes(descent, np.int32(task.target), iterate)
+        self.stride = int(stride)
 
     def _level(self, problem: Problem) -> float:
         """The constant prediction from which a run starts."""
@@ -240,8 +189,8 @@ class _Lane:
     def _scales(self, problem: Problem, level: float) -> Array:
         """The mean loss and squared slope of that prediction, over all rows so far."""
         z = namespace(problem.y).full_like(problem.y, level)
-        local = problem.evaluate(z if problem.offset is None else z + problem.offset)
-        scales = np.array([local.value, scaling.slope_squared(problem, local)], float)
+        z = z if problem.offset is None else z + problem.offset
+        scales = np.array(loss_scales(problem, z), float)
         if not np.isfinite(scales).all():
             raise ValueError("y has values too large to square. Rescale it.")
         if self.run.memory is None:
@@ -249,63 +198,31 @@ class _Lane:
         share = self.passes.data.total / self.passes.moments.total
         return share * scales + (1 - share) * self.run.memory["scales"]
 
-    def _first_iterate(self, level: float) -> Iterate:
-        passes, (task, solver, _, memory) = self.passes, self.run
-        design, penalty, shift = (
-            self.problem.design,
-            self.problem.penalty,
-            passes.moments.shift,
+    def _unknowns(self, model: tuple[Array, Array], shift: Array) -> Array:
+        return self.problem.design.unknowns(
+            np.asarray(model[0]), np.asarray(model[1]), shift
         )
-        dtype = design.matrix.dtype
 
-        def unknowns(model: tuple[Array, Array]) -> Array:
-            return design.unknowns(np.asarray(model[0]), np.asarray(model[1]), shift)
-
-        theta = np.zeros(design.width)
-        theta[len(shift) :] = level
-        self.start_slope = 0.0
-        if task.start is not None:
-            theta = unknowns(task.start)
-            if memory is None:
-                self.start_slope = self._measure(*task.start)[2]
-        theta = penalty.feasible(theta).astype(dtype)
-        iterate = solver.iterate(
-            penalty, theta, passes.metric.astype(dtype), passes.least
-        )
-        if memory is None:
-            return iterate
-        self.start_slope = memory["start_slope"]
+    def _resumed(self, iterate: Iterate, memory: dict[str, Any]) -> Iterate:
+        theta, _, mean, inner, _ = iterate
         monitor = Monitor(seen=memory["seen"], heat=memory["heat"])
-        if solver.average and memory["averaged"]:  # the model so far is the mean
-            iterate = iterate._replace(theta=unknowns(memory["last"]))
+        if (
+            self.run.solver.average and memory["averaged"]
+        ):  # the model so far is the mean
+            theta = self._unknowns(memory["last"], self.passes.moments.shift)
             monitor = monitor._replace(averaged=memory["averaged"])
-        leaves, tree = jax.tree.flatten(iterate.inner)
+        leaves, tree = jax.tree.flatten(inner)
         if list(map(np.shape, leaves)) == list(map(np.shape, memory["optimizer"])):
-            iterate = iterate._replace(
-                inner=jax.tree.unflatten(tree, memory["optimizer"])
-            )
-        return iterate._replace(pull=memory["pull"], monitor=np.array(monitor, dtype))
+            inner = jax.tree.unflatten(tree, memory["optimizer"])
+        theta, pull, packed = (
+            np.asarray(a, iterate.theta.dtype) for a in (theta, memory["pull"], monitor)
+        )
+        return Iterate(theta, pull, mean, inner, packed)
 
-    def _measure(self, coef: Array, intercept: Array) -> tuple[float, float, float]:
-        """A model's objective, optimality and mean squared slope on this data."""
-        problem, design = self.problem, self.problem.design
-        theta = design.unknowns(coef, np.asarray(intercept), self.passes.data.shift)
-        trial = problem.probe(problem.offset, theta)[1]
-        local = trial.local
-        value = local.value + problem.penalty(theta)
-        optimality = scaling.optimality(
-            problem.penalty,
-            theta,
-            problem.gradient(trial),
-            self.curvature * self.passes.moments.squares,
-            value + design.eps * self.scales[0],
-            design.eps,
-        )
-        return (
-            float(value),
-            float(optimality),
-            float(scaling.slope_squared(problem, local)),
-        )
+    def _measure(self, model: tuple[Array, Array]) -> list[float]:
+        theta = self._unknowns(model, self.passes.data.shift)
+        measures = measure(self.problem, theta, self.passes.squares, self.scales)
+        return list(map(float, measures))
 
     def finish(self, iterate: Iterate, curve: Array) -> Fit:
         passes, design = self.passes, self.problem.design
@@ -315,7 +232,7 @@ class _Lane:
         if monitor.averaged:
             mean = self.problem.penalty.feasible(iterate.mean.astype(float))
             coef, intercept = design.model(mean, passes.moments.shift)
-        value, optimality, slope = self._measure(coef, intercept)
+        value, optimality, slope = self._measure((coef, intercept))
         epochs = max(int(monitor.epochs), 1)
         curve = np.append(curve[: epochs - 1], [value]) * passes.unit
         # The slope of a loss that grows linearly is bounded, so only overflow counts there.
