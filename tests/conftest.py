@@ -4,9 +4,10 @@ import jax
 import pytest
 
 # Compilation is most of the suite's time, and its tiny problems need no fast code.
-QUICK = "--xla_backend_optimization_level=0"
-if jax.__version__.startswith("0.10."):
-    QUICK += " --xla_cpu_use_fusion_emitters=false"
+QUICK = (
+    "--xla_backend_optimization_level=0 --xla_backend_extra_options="
+    "xla_cpu_disable_tiled_emitter=true,xla_cpu_disable_loop_unrolling=true"
+)
 os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_enable_x64", True)
 
