@@ -1,7 +1,7 @@
 """The conditions that hold at an optimum, and solves with their Jacobian.
 
-The free unknowns balance the gradient, the others keep their zeros or follow their bounds,
-and rows on a kink stay on it while their slopes change.
+The free unknowns balance the gradient, and the others keep their zeros or follow their
+bounds. On kinks and on wide data, the rows' slopes are unknowns too.
 """
 
 import functools
@@ -10,28 +10,27 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxlin.backend import Array, LinearMap, loop, only_if, ratio
+from jaxlin.backend import Array, LinearMap, loop, only_if
 from jaxlin.core.linear_solve import linear_solve
-from jaxlin.judge.typical import null_loss
+from jaxlin.core.row_conditions import Bending, OnKinks, weighted_slope
 from jaxlin.linalg.cholesky import checked_cholesky
 from jaxlin.problem.accurate import accurate_inverse, factored_inverse
-from jaxlin.problem.curvature import Curvature
 from jaxlin.problem.hessian import Explicit, Operator
-from jaxlin.problem.problem import Problem, stack_kinks
+from jaxlin.problem.problem import Problem
 
-#: θ, and the slopes of the rows' kinks or None; or anything shaped like those.
+#: θ, and the rows' slopes or None; or anything shaped like those.
 Unknowns = tuple[Array, Array]
 
 _ROUNDS = 25
+_FAINT = 1e-9  # a ridge, as a share of its column, that one solve does not resolve
 
 
 class _Round(NamedTuple):
     move: Array
     slopes: Array
     pull: Array  # what is left unbalanced
-    miss: Array  # how far the rows are from their kinks, times their weights
+    miss: Array  # and what is left of the rows' residual
     going: Array
     count: Array
 
@@ -54,68 +53,43 @@ class Conditions:
         self.free = (low < theta) & (theta < high)
         z = fixed.predict(theta)
         local = fixed.evaluate(z)
-        self.bending = self.curvature = local.curvature.precise()
-        slope = local.slope
+        self.bending, slope = local.curvature.precise(), local.slope
+        self.rows: Any = None
         if slopes is not None:
-            # A row has room in its slope or distance from its kink, and only traces of both.
-            at, left, right = stack_kinks(fixed.y, fixed.loss)
-            room = jnp.minimum(slopes - left, right - slopes) / (right - left)
-            usual = jnp.mean(null_loss(fixed.response, fixed.weight, fixed.loss))
-            self.on_kink = (room * usual > abs(z - at) + 1e-9 * usual) & (
-                fixed.weight > 0
-            )
-            self.rightward, slope = (
-                2 * slopes > left + right,
-                fixed.weight * slopes.sum(axis=0),
-            )
-            self.width = self._width(usual)
-            self.curvature = Curvature(
-                fixed.weight * self.on_kink.sum(axis=0) / self.width
-            )
+            self.rows = OnKinks(fixed, theta, z, slopes)
+            slope = fixed.weight * slopes.sum(axis=0)
+        elif penalty.separable and 2 * design.width > design.n_rows:
+            self.rows = Bending(self.bending)
+        self.curvature = self.rows.curvature if self.rows else self.bending
+        self.squares = jnp.tile(fixed.moment("squares"), design.outputs or 1)
+        self.slope = slope
+        self.spread = (slope**2 / (fixed.weight + (fixed.weight == 0))).sum()
         if not penalty.separable:
-            typical = (slope**2 / (fixed.weight + (fixed.weight == 0))).sum() / (
-                local.value + 1e-300
+            typical = self.spread / (local.value + 1e-300) * fixed.weight
+            least = typical * (1e-3 if slopes is None else 1)
+            diagonal, gradient = (
+                design.squares(self.bending.diagonal() + least),
+                design.tdot(slope),
             )
-            diagonal = design.squares(
-                self.bending.diagonal() + 1e-3 * typical * fixed.weight
+            tangent = penalty.tangent(theta, gradient, diagonal)
+            self.tangent = tangent._replace(step=jnp.where(valid, tangent.step, 1))
+            self.step = self.tangent.step
+            self.nudge = jnp.where(
+                valid, tangent.point - theta + self.step * gradient, 0
             )
-            step = penalty.newton_step(diagonal)
-            self.step = jnp.where(valid, step, 1)
-            self.point = theta - step * design.tdot(slope)
-
-    def _width(self, usual: Array) -> Array:
-        """Over which to round the kinks, so that they are stiff beside the ridge."""
-        fixed, theta = self.fixed, self.theta
-        l2, squares = (
-            fixed.penalty.l2,
-            jnp.tile(fixed.moment("squares"), fixed.design.outputs or 1),
-        )
-        if not fixed.penalty.separable:
-            l2 = fixed.penalty(theta) / (theta @ theta + 1e-300) + 0 * l2
-        # θ itself shows how much the columns cancel.
-        own = ratio((fixed.design.dot(theta) ** 2 @ fixed.weight).sum(), l2 @ theta**2)
-        each = jnp.append(ratio(squares, l2), own)
-        softest = jnp.where(each > 0, each, np.inf).min()
-        # Wide ones blur the unknowns that the kinks pin, and narrow ones hide the ridge.
-        width = jnp.minimum(
-            1e-4 * softest, jnp.maximum(usual + (usual == 0), 1e-14 * each.max())
-        )
-        return width / fixed.design.n_rows
 
     def _residual(self, problem: Problem, unknowns: Unknowns) -> Unknowns:
-        (theta, slopes), penalty, away = unknowns, problem.penalty, None
+        (theta, slopes), penalty = unknowns, problem.penalty
         z = problem.predict(theta)
-        if slopes is None:
-            slope = problem.loss.derivatives(z, problem.y)[1]
-        else:
-            at, left, right = stack_kinks(problem.y, problem.loss)
-            slope = jnp.where(
-                self.on_kink, slopes, jnp.where(self.rightward, right, left)
-            ).sum(axis=0)
-            away = jnp.where(self.on_kink, problem.weight * (z - at), slopes)
-        gradient = problem.design.tdot(problem.weight * slope)
+        slope, away = (
+            self.rows.residual(problem, z, slopes)
+            if self.rows
+            else (weighted_slope(problem, z), None)
+        )
+        gradient = problem.design.tdot(slope)
         if not penalty.separable:
-            return theta - penalty.prox(theta - self.step * gradient, self.step), away
+            point = theta - self.step * gradient + self.nudge
+            return theta - penalty.prox(point, self.step), away
         held = theta
         for bound in penalty.lower, penalty.upper:
             held = (
@@ -136,9 +110,7 @@ class Conditions:
             def invert(ridge: Array, free: Array) -> LinearMap:
                 return factored_inverse(design, curvature, ridge, free)
 
-            respond = penalty.face_inverse(
-                self.point, self.step, hessian.dot, invert, 1e-12
-            )
+            respond = penalty.face_inverse(self.tangent, hessian.dot, invert, 1e-12)
             return lambda pull: respond(pull)[0]
         if self.gram is None:
             return accurate_inverse(design, curvature, l2, free)
@@ -154,77 +126,103 @@ class Conditions:
             factor.solve_normal(free * pull),
         )
 
-    def _respond(self, pull: Array, miss: Array) -> Unknowns:
-        """The symmetric part of a solve. Kinks take the augmented Lagrangian method."""
-        fixed, inverse = self.fixed, self._inverse()
-        if miss is None:
+    def _respond(self, transposed: Array, pull: Array, miss: Array) -> Unknowns:
+        """A solve on the free unknowns. With slopes among them, it is refined in rounds."""
+        inverse, rows = self._inverse(), self.rows
+        if rows is None:
             return inverse(pull), None
-        design, weight, on_kink = fixed.design, fixed.weight, self.on_kink
+        design, penalty, unit = (
+            self.fixed.design,
+            self.fixed.penalty,
+            jnp.sqrt(self.squares),
+        )
+        faint = self.free & (penalty.l2 > 0) & (penalty.l2 < _FAINT * self.squares)
+        refines = self.valid & (isinstance(rows, OnKinks) | faint.any())
+
+        def force(slopes: Array) -> Array:
+            return design.tdot(rows.pulled(slopes, transposed))
 
         def again(last: _Round) -> _Round:
-            step = inverse(last.pull + design.tdot(last.miss.sum(axis=0)) / self.width)
-            rest = last.miss - on_kink * weight * design.dot(step)
-            change = -ratio(rest, weight) / self.width
+            step = inverse(last.pull - force(rows.answer(last.miss)[0]))
+            change, rest = rows.answer(
+                last.miss - rows.sensed(design.dot(step), transposed)
+            )
             move, slopes = last.move + step, last.slopes + change
-            left = 0 * pull
-            if (
-                fixed.penalty.separable
-            ):  # which takes back the errors of the stiff solve
-                left = (
-                    pull
-                    - fixed.penalty.l2 * move
-                    - design.tdot(weight * slopes.sum(axis=0))
-                )
             unsettled = abs(change).max() > 1e-8 * abs(slopes).max()
-            shrinking = (
-                abs(move).max() < 0.1 * abs(last.move).max()
-            )  # as it does if pinned
-            going = (unsettled | shrinking) & (last.count < _ROUNDS)
+            # As it does if kinks pin it, or if it was mostly rounding.
+            shrinking = abs(unit * move).max() < 0.7 * abs(unit * last.move).max()
+            going = refines & (unsettled | shrinking) & (last.count < _ROUNDS)
+            left = 0 * pull
+            if penalty.separable:  # this takes back the errors of a stiff solve
+                left = only_if(
+                    going, lambda: pull - penalty.l2 * move - force(slopes), left
+                )
             return _Round(move, slopes, left, rest, going, last.count + 1)
 
-        first = _Round(0 * pull, 0 * miss, pull, on_kink * miss, True, 1)
+        first = _Round(0 * pull, 0 * miss, pull, miss, True, 1)
         end = loop(jnp, lambda last: last.going, again, first)
-        return end.move, jnp.where(on_kink, end.slopes, miss)
+        return end.move, rows.moving(end.slopes, miss)
 
     def _solve(
-        self,
-        transposed: bool,
-        respond: Callable[..., Unknowns],
-        sides: Unknowns,
+        self, transposed: bool, respond: Callable[..., Unknowns], sides: Unknowns
     ) -> Unknowns:
         """Some of a side moves θ directly, and some pulls on it."""
-        (side, miss), fixed = sides, self.fixed
-        design, penalty = fixed.design, fixed.penalty
+        (side, miss), rows = sides, self.rows
+        design, penalty = self.fixed.design, self.fixed.penalty
         direct, pulling = ~self.free, self.free
         if not penalty.separable:
             direct, pulling = 1.0, 1 / self.step
-        unmoved = penalty.separable and penalty.lower is None and penalty.upper is None
-        if unmoved:
-            solved = respond(side, miss)
+        if penalty.separable and penalty.lower is None and penalty.upper is None:
+            solved = respond(transposed, side, miss)
         elif transposed:
-            move, slopes = respond(side, miss)
-            felt = self.bending.times(design.dot(move))
-            if slopes is not None:
-                felt = fixed.weight * (self.on_kink * slopes).sum(axis=0)
+            move, slopes = respond(True, side, miss)
+            felt = (
+                rows.pulled(slopes, True)
+                if rows
+                else self.bending.times(design.dot(move))
+            )
             solved = direct * (side - design.tdot(felt)) + pulling * move, slopes
         else:
-            shift = design.dot(direct * side)
-            miss = None if miss is None else miss - self.on_kink * fixed.weight * shift
-            move, slopes = respond(
-                pulling * side - design.tdot(self.bending.times(shift)), miss
-            )
+            shift, pull = design.dot(direct * side), pulling * side
+            if rows:
+                miss -= rows.sensed(shift, False)
+            else:
+                pull -= design.tdot(self.bending.times(shift))
+            move, slopes = respond(False, pull, miss)
             solved = direct * side + move, slopes
         return jax.tree.map(lambda a: jnp.where(self.valid, a, 0), solved)
 
+    def _correction(self, respond: Callable[..., Unknowns]) -> Array:
+        """What a smooth loss's slopes lack, to balance the penalty to their own precision."""
+        fixed, none = self.fixed, 0 * self.slope
+        pull = -(
+            self.free
+            * (fixed.design.tdot(self.slope) + fixed.penalty.slope(self.theta))
+        )
+        felt = self.valid & (pull**2 > 1e-12 * self.squares * self.spread).any()
+        return only_if(
+            felt, lambda: respond(False, pull, none)[1], jnp.zeros_like(none)
+        )
+
     def tangents(
-        self, pose: Callable[[Any], Problem], values: Any, moves: Any, *unknowns: Array
+        self,
+        pose: Callable[[Any], Problem],
+        values: Any,
+        moves: Any,
+        theta: Array,
+        kinks: Array,
     ) -> Unknowns:
-        """Those of the `unknowns`, as the `values` that `pose` the problem move."""
+        """Those of θ and the `kinks`' slopes, as the `values` that `pose` the problem move."""
+        problem, respond, slopes = pose(values), jax.jit(self._respond), kinks
+        if isinstance(self.rows, Bending):
+            slopes = weighted_slope(problem, problem.predict(theta)) + self._correction(
+                respond
+            )
+        unknowns = theta, slopes
         push = jax.jvp(
             lambda values: self._residual(pose(values), unknowns), (values,), (moves,)
         )[1]
-        problem, respond = pose(values), jax.jit(self._respond)
-        return linear_solve(
+        d_theta, d_slopes = linear_solve(
             lambda move: jax.jvp(
                 lambda at: self._residual(problem, at), (unknowns,), (move,)
             )[1],
@@ -232,3 +230,4 @@ class Conditions:
             functools.partial(self._solve, False, respond),
             functools.partial(self._solve, True, respond),
         )
+        return d_theta, None if kinks is None else d_slopes

@@ -191,7 +191,6 @@ def by_prox(design: Design, dual: Dual, claim: Claim) -> Bound:
     stiffness = dual.stiffness(claim.yardstick.scale / claim.leniency)
     curvature = dual.curvature
     diagonal = design.squares(curvature.diagonal() + stiffness)
-    step = penalty.newton_step(diagonal)
 
     def gain_of(penalty: Any) -> Array:
         length = penalty.common_step(
@@ -206,20 +205,30 @@ def by_prox(design: Design, dual: Dual, claim: Claim) -> Bound:
     def invert(ridge: Array, free: Array) -> LinearMap:
         return factored_inverse(design, curvature, ridge, free)
 
-    point = theta - step * gradient
+    tangent = penalty.tangent(theta, gradient, diagonal)
     # What rounding may hide of the step counts against the fit.
     blur = design.eps * abs(theta) * xp.cos(xp.arange(len(theta)) ** 2.0)
-    first = penalty.prox(point, step) - theta + blur
-    respond = penalty.face_inverse(point, step, product, invert, 1e-9)
-    second, found = respond(first / step - product(first))
+    first, pull = tangent.move, tangent.pull + blur / tangent.step
+    second, found = penalty.face_inverse(tangent, product, invert, 1e-7)(
+        pull - product(first)
+    )
     move = design.dot(first + second)
     gain = (
-        abs(inner(first / step, first + second))
+        abs(inner(pull, first + second))
         + gain_of(penalty)
         + gain_of(penalty.undivided())
     )
     sound = found & ~fetch(dual.overdrawn(move).any())
     return Bound(pick(sound, gain + dual.gap(move), np.inf), gain / 2, gradient, dual)
+
+
+def _granted_by_means(design: Design, stiffness: Array) -> Array:
+    return GRANTED_BY_MEAN * fetch(stiffness.sum()) * design.offset_of_unknowns() ** 2
+
+
+def granted_by_columns(design: Design, stiffness: Array) -> Array:
+    """The curvature that each unknown is granted, for rows of this `stiffness`."""
+    return GRANTED * design.squares(stiffness) + _granted_by_means(design, stiffness)
 
 
 def _without_far_rows(
@@ -258,9 +267,7 @@ def by_newton(design: Design, dual: Dual, claim: Claim) -> Bound:
         granted, lost = GRANTED * design.squares(stiffness), False
         if claim.one_sided and xp is np and granted.max() > 1:
             granted, lost = _without_far_rows(design, granted, fetch(stiffness.sum()))
-        granted += (
-            GRANTED_BY_MEAN * fetch(stiffness.sum()) * design.offset_of_unknowns() ** 2
-        )
+        granted += _granted_by_means(design, stiffness)
         # At a kink or a bound, the nearest slope that the penalty can have.
         rough = penalty.violation(theta, seen) - seen - penalty.l2 * theta
         if penalty.l1 is not None:

@@ -23,8 +23,8 @@ _FEW_COLUMNS = 300  # up to this many, all are solved for
 class AccurateSteps:
     """What one step leaves the next: its factors, and on the host its columns."""
 
-    def __init__(self) -> None:
-        self.factors = Factors()
+    def __init__(self, damping: Array = 0.0) -> None:
+        self.factors, self.damping = Factors(), damping
         self.held: Array = False
 
     def _columns(
@@ -102,7 +102,7 @@ class AccurateSteps:
         xp, design, penalty = namespace(theta), problem.design, problem.penalty
         downhill = -design.tdot(model.slope) - penalty.l2 * theta
         if penalty.smooth:
-            system = design, model.curvature, penalty.l2, theta == theta
+            system = design, model.curvature, penalty.l2 + self.damping, theta == theta
             targets = iter(
                 [theta + accurate_inverse(*system, self.factors, 1e-2)(downhill)]
             )

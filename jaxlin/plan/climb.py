@@ -22,6 +22,8 @@ def _repair(ladder: Ladder, rung: Rung, best: Answer, steps: int) -> tuple[Answe
     if "row space" in rung.reductions:
         return repairs.in_row_space(ladder, best, steps)
     best, steps = ladder.ascend(best, steps)
+    if best.verdict.blurred and ladder.problem.penalty.smooth:
+        best, steps = repairs.damped(ladder, best, steps)
     if ladder.passes(best) and ladder.least_norm:
         best = ladder.shortest(*best[:3])
     return best, steps

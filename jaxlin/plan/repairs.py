@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.backend import Array, choose, loop, pick, put
+from jaxlin.judge.balance import granted_by_columns
 from jaxlin.judge.separation import may_escape, spent_rows
 from jaxlin.judge.verdict import prediction_error
+from jaxlin.plan.accurate_steps import AccurateSteps
 from jaxlin.plan.ladder import Answer, Ladder
 from jaxlin.solvers import Newton
 
@@ -70,7 +72,7 @@ def from_inside(ladder: Ladder, best: Answer, steps: Array) -> tuple[Answer, Arr
     answer, size, steps, *_ = loop(xp, lambda last: last.going, lowered, first)
     if lifts:  # float32's intercept is rounded away from the edge
         lowest = xp.where(edge, given.predict(answer.theta), np.inf).min()
-        lift = xp.maximum(4 * blur * prediction_error(answer.theta, *sizes) - lowest, 0)
+        lift = xp.maximum(3 * blur * prediction_error(answer.theta, *sizes) - lowest, 0)
         answer = answer._replace(theta=put(answer.theta, -1, answer.theta[-1] + lift))
     ladder.problem, ladder.barrier = (
         given.replace(y=given.y + size * edge),
@@ -93,6 +95,15 @@ def moderated(ladder: Ladder, best: Answer, steps: int) -> tuple[Answer, int]:
     again, steps = ladder.ascend(ladder.judged(theta), steps)
     lost = again.verdict.objective - best.verdict.objective
     return again if lost <= 1e-5 * best.verdict.scale else best, steps
+
+
+def damped(ladder: Ladder, best: Answer, steps: int) -> tuple[Answer, int]:
+    """Start again if rounding has blurred a fit, clear of what the judge takes for null."""
+    start, design = ladder.origin(), ladder.problem.design
+    bend = start.verdict.curvature.diagonal()
+    ladder.steps = AccurateSteps(1e-3 * granted_by_columns(design, bend))
+    again, steps = ladder.ascend(start, steps)
+    return ladder.better(best, again), steps
 
 
 def seek_escape(ladder: Ladder, best: Answer) -> None:

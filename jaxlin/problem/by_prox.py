@@ -6,13 +6,21 @@ each block can take the map's answer for a step that suits its columns' units.
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import Array, LinearMap, bounded_jit, fetch, namespace, put
+from jaxlin.backend import (
+    Array,
+    LinearMap,
+    Namespace,
+    bounded_jit,
+    fetch,
+    namespace,
+    put,
+)
 from jaxlin.design import Design
 from jaxlin.linalg.conjugate_gradients import conjugate_gradients
 from jaxlin.penalties import Penalty, Separable
@@ -29,6 +37,15 @@ def regulariser(penalty: Penalty | None) -> Regulariser:
         return ByProx(penalty=penalty, holds=True)
     l1, l2 = penalty.strengths()
     return Regulariser(l2, l1, penalty.lower, penalty.upper)
+
+
+class Tangent(NamedTuple):
+    """The map takes `point` to θ + `move`, where `pull` is left of the loss's gradient."""
+
+    point: Array
+    step: Array
+    move: Array
+    pull: Array
 
 
 class ByProx(Regulariser):
@@ -84,12 +101,26 @@ class ByProx(Regulariser):
         shared = fetch(self._steps(step))[self.tiers]
         return self._own(put(self._whole(step), self.places, shared))
 
-    def newton_step(self, diagonal: Array) -> Array:
-        """Newton's method needs no short steps, which θ's rounding would hide."""
+    def tangent(self, theta: Array, gradient: Array, diagonal: Array) -> "Tangent":
+        """Where to linearise the map, for a Hessian with this `diagonal`.
+
+        A short step picks the face. Rounding would hide a faint curvature from it, so the
+        same face is then reached by a longer one, along the subgradient that it found.
+        """
         xp = namespace(diagonal)
         diagonal = xp.where(diagonal > 0, diagonal, diagonal.max() + 1e-300)
-        return xp.maximum(
-            self.common_step(1e4 / diagonal), 1e-10 / self.common_step(diagonal)
+        short = self.common_step(1 / diagonal)
+        point = theta - short * gradient
+        near, signs = self.prox(point, short), _signs(xp, len(theta))
+        # Past the inverse of the penalty's curvature, the Jacobian is badly conditioned.
+        kept = self._jacobian(point, short)(signs)
+        bend = (kept != 0) * abs(signs - kept) / short
+        longest = xp.maximum(1e4 * short, 1e-10 / self.common_step(diagonal))
+        step = xp.maximum(self.common_step(1 / (bend + 1 / longest)), short)
+        point = near - step * (gradient + (near - theta) / short)
+        reached = self.prox(point, step)
+        return Tangent(
+            point, step, reached - theta, (reached - point) / step - gradient
         )
 
     def prox(self, theta: Array, step: Array) -> Array:
@@ -125,10 +156,19 @@ class ByProx(Regulariser):
             put(self.l2 == 0, self.places, False) if self.index is None else self.l2 < 0
         )
 
+    def _jacobian(self, point: Array, step: Array) -> LinearMap:
+        at = (
+            self.penalty,
+            self.tiers,
+            self.places,
+            self._steps(step),
+            self._whole(point),
+        )
+        return lambda v: self._own(_follow(*at, self._whole(v, 0.0)))
+
     def face_inverse(
         self,
-        point: Array,
-        step: Array,
+        tangent: Tangent,
         product: LinearMap,
         invert: Callable[[Array, Array], LinearMap],
         tol: float,
@@ -140,17 +180,9 @@ class ByProx(Regulariser):
         D·u for (D·H·D + D·(1 − D)/step)·u = D·pull: semismooth Newton (Qi and Sun, 1993).
         `invert(ridge, free)` approximates the inverse of H plus a ridge.
         """
+        point, step = tangent[:2]
         xp, eps = namespace(point), np.finfo(point.dtype).eps
-        at = (
-            self.penalty,
-            self.tiers,
-            self.places,
-            self._steps(step),
-            self._whole(point),
-        )
-
-        def follow(v: Array) -> Array:
-            return self._own(_follow(*at, self._whole(v, 0.0)))
+        follow = self._jacobian(point, step)
 
         def held_back(u: Array, move: Array) -> Array:
             """Its rounding errors would hide the directions in which columns cancel."""
@@ -160,10 +192,12 @@ class ByProx(Regulariser):
             move = follow(u)
             return follow(product(move) + (held_back(u, move) + jitter * u) / step)
 
-        # For a separable penalty, this is D's diagonal.
-        share = xp.minimum(abs(follow(xp.sign(xp.cos(xp.arange(len(step)) ** 2.0)))), 1)
+        # For a separable penalty, these are the diagonals of D and 1 − D.
+        probes = [(v, follow(v)) for v in (_signs(xp, len(step), k) for k in (0, 1))]
+        share = xp.minimum(sum(abs(move) for _, move in probes) / 2, 1)
+        held = sum(abs(held_back(v, move)) for v, move in probes) / 2
         free, share = share > 0, xp.maximum(share, eps)
-        inverse = invert((held_back(1.0, share) + jitter) / (share * step), free)
+        inverse = invert((held + jitter) / (share * step), free)
 
         def respond(pull: Array) -> tuple[Array, Array]:
             u, found = conjugate_gradients(
@@ -176,6 +210,10 @@ class ByProx(Regulariser):
             return follow(u), found
 
         return respond
+
+
+def _signs(xp: Namespace, count: int, seed: int = 0) -> Array:
+    return xp.sign(xp.cos((xp.arange(count) + 0.3 * seed) ** 2.0))
 
 
 @bounded_jit

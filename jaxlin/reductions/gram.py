@@ -111,12 +111,10 @@ def solve(
         )
         # The bound on a singular problem shows no progress until it is all but exact.
         nearer = (optimality < 0.5 * last.result.optimality) | (last.count < 3)
-        going = (
-            (optimality > solver.tol)
-            & nearer
-            & (last.count < _ROUNDS)
-            & jnp.isfinite(theta.sum())
-        )
+        # Results in float64 deserve the digits that the Gram matrix has squared away.
+        blunt = (eps < 1e-12) & (last.count == 0) & (factor.condition**2 * eps > 1e-9)
+        wanted = (optimality > solver.tol) | blunt
+        going = wanted & nearer & (last.count < _ROUNDS) & jnp.isfinite(theta.sum())
         anchor = only_if(
             going,
             lambda: (theta, *squared_error(problem, theta, problem.design)),

@@ -88,16 +88,15 @@ def settle_by_prox(q: Quadratic, theta: Array, length: Array) -> tuple[Array, Ar
     """
     xp, hessian = namespace(theta), q.hessian
     penalty: Any = q.penalty
-    prox, step = penalty.prox_for(length), penalty.newton_step(hessian.diagonal)
-    point, accuracy = (
-        theta - step * q.slope(theta),
-        1e-8 if hessian.matrix is not None else 1e-2,
+    prox, tangent = (
+        penalty.prox_for(length),
+        penalty.tangent(theta, q.slope(theta), hessian.diagonal),
     )
-    first = penalty.prox(point, step) - theta
+    accuracy = 1e-8 if hessian.matrix is not None else 1e-2
     respond = penalty.face_inverse(
-        point, step, hessian.dot, hessian.inverse, accuracy, hessian.eps**0.85
+        tangent, hessian.dot, hessian.inverse, accuracy, hessian.eps**0.85
     )
-    move = first + respond(first / step - hessian.dot(first))[0]
+    move = tangent.move + respond(tangent.pull - hessian.dot(tangent.move))[0]
 
     def trial(share: Array) -> Array:
         start = theta + xp.where(share > 0, share * move, 0)
