@@ -41,6 +41,12 @@ def full_precision() -> Iterator[None]:
         yield
 
 
+def exact_products(*platforms: str) -> contextlib.AbstractContextManager[Any]:
+    """Rule out TF32 and bfloat16. A CPU uses neither, and is several times slower if told."""
+    cpu = set(platforms or [jax.default_backend()]) == {"cpu"}
+    return jax.default_matmul_precision("default" if cpu else "highest")
+
+
 def default_device() -> Any:
     """Where JAX computes. Asking starts its backend, after which a forked child hangs."""
     device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]

@@ -19,7 +19,7 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
 from jaxlin.backend import Array, promoting
-from jaxlin.devices import has_float64
+from jaxlin.devices import exact_products, has_float64
 
 Flat = Callable[..., list[Array]]
 
@@ -40,9 +40,9 @@ class Chunks(NamedTuple):
 
 
 @contextlib.contextmanager
-def own_settings() -> Iterator[None]:
+def own_settings(*platforms: str) -> Iterator[None]:
     wide = has_float64() or jax.config.jax_enable_x64  # type: ignore[attr-defined]
-    with jax.enable_x64(wide), jax.default_matmul_precision("highest"), promoting():
+    with jax.enable_x64(wide), exact_products(*platforms), promoting():
         yield
 
 
@@ -132,7 +132,7 @@ def _compiled(function: Flat, unoptimised: bool) -> Flat:
 
 
 def _lower(context: Any, *args: Any, function: Flat, **_: Any) -> Any:
-    with own_settings():
+    with own_settings(*context.module_context.platforms):
         # An export's choice of platform is an integer, of the width that the mode implies.
         index = mlir.dtype_to_ir_type(jax.dtypes.canonicalize_dtype(int))
         sizes = [

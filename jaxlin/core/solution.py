@@ -5,8 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlin.backend import Array, Frozen, promoting
+from jaxlin.backend import Array, Frozen, is_traced, promoting
 from jaxlin.core.arrays import as_matrix, refuse_lossy_float32, staged
+from jaxlin.devices import exact_products
 
 
 class Solution(Frozen):
@@ -45,7 +46,16 @@ def linear(X: Any, coef: Array, intercept: Array) -> Array:
     if matrix.shape[1] != len(coef):
         raise ValueError(f"X has {matrix.shape[1]} columns, but coef has {len(coef)}.")
     matrix = jax.tree.map(staged, matrix)
-    with jax.default_matmul_precision("highest"), promoting():
-        return (
-            matrix.astype(jnp.result_type(matrix.dtype, coef)).dot(coef.T).T + intercept
-        )
+
+    def product(platform: str) -> Array:
+        with exact_products(platform), promoting():
+            return (
+                matrix.astype(jnp.result_type(matrix.dtype, coef)).dot(coef.T).T
+                + intercept
+            )
+
+    if not is_traced(matrix, coef):
+        return product(jax.default_backend())
+    return jax.lax.platform_dependent(
+        cpu=lambda: product("cpu"), default=lambda: product("gpu")
+    )

@@ -14,7 +14,7 @@ from jaxlin.linalg.traced_qr import shard_count
 
 CACHED = 2**19  # entries in a block on a CPU
 _BLOCK = 2**25  # entries: enough to fill a GPU, and small beside its memory
-_PANEL = 64  # columns
+_PANEL = 96  # columns
 _NARROW = 12  # columns: a sum for each fits in the registers
 _SHORT = 1000  # rows: a running sum of so few stays accurate
 
@@ -151,10 +151,10 @@ def gram_by_blocks(
         edge = cut(border, 1) * scale
         if p <= _NARROW and n <= _SHORT:
             return total + _tiny_gram(jnp.concatenate([*panels, edge.T], axis=1))
+        # On a CPU, the products are twice as fast if the transposes are written out.
+        turned = [lax.optimization_barrier(a.T) if large else a.T for a in panels]
         tiles = {
-            (i, j): lax.dot_general(panels[i], panels[j], (((0,), (0,)), ((), ())))
-            for i in range(count)
-            for j in range(i + 1)
+            (i, j): turned[i] @ panels[j] for i in range(count) for j in range(i + 1)
         }
         across = [_thin_product(edge, panel) for panel in panels]
         gram = [

@@ -6,7 +6,7 @@ otherwise they are copied once. Nearby row counts share their shapes, and so a k
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -18,7 +18,7 @@ from jaxlin.aligned import ALIGNMENT, aligned_zeros
 from jaxlin.backend import Array, bounded_jit, namespace, on_device
 from jaxlin.design.batches import BorrowedRows, DenseRows, Rows, power_of_two
 from jaxlin.design.blocks import SMALL
-from jaxlin.devices import default_device
+from jaxlin.devices import default_device, exact_products
 from jaxlin.threads import for_each
 
 _COPIED = 2**22  # entries: a larger dense matrix is read in place, if it can be
@@ -36,14 +36,15 @@ def compiled[T](function: Callable[..., T], brief: bool) -> Callable[..., T]:
     return bounded_jit(function, large=True, compiler_options=options)
 
 
-def beside(values: Any) -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def beside(values: Any) -> Iterator[None]:
     """Keep work on host data on the CPU, where short steps are quicker."""
-    if on_device(values) or default_device().platform == "cpu":
-        return contextlib.nullcontext()
-    try:
-        return jax.default_device(jax.local_devices(backend="cpu")[0])
-    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
-        return contextlib.nullcontext()
+    device = default_device()
+    if not on_device(values):
+        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
+            device = jax.local_devices(backend="cpu")[0]
+    with jax.default_device(device), exact_products(device.platform):
+        yield
 
 
 def common_seed(seed: int, values: Any) -> int:

@@ -79,7 +79,8 @@ class _ByBlocks(_Widened):
     def dot(self, w: Array) -> Array:
         def fill(block: Array, cut: Any, _: Array, z: Array) -> Array:
             start = cut(jnp.arange(self.shape[0]), 0)[0]
-            return jax.lax.dynamic_update_slice_in_dim(z, w @ block.T, start, -1)
+            part = block @ w if w.ndim == 1 else w @ block.T  # XLA's quicker ways round
+            return jax.lax.dynamic_update_slice_in_dim(z, part, start, -1)
 
         return self._fold(fill, jnp.zeros((*w.shape[:-1], self.shape[0]), self.dtype))
 

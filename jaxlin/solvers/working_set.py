@@ -31,6 +31,7 @@ from jaxlin.solvers.proximal import ProximalGradient, patience
 from jaxlin.solvers.proximal.spectral import approach
 
 _ROUGH = 3e-3  # an optimality above which many columns are still missing
+_EXACT = 1e-11  # one that the judge can accept without a Hessian
 _REFINED_STEPS = 25  # in a round; at rounding level they can creep on for ever
 
 
@@ -121,10 +122,10 @@ class WorkingSet(Solver):
 
     def _traced(self, part: Problem, theta: Array, far: Array) -> tuple[Result, Array]:
         """A fit, and whether it is rough. A Gram matrix of fixed size is dear, so
-        gradient steps in float32 go first, and are enough if the set is `far` from whole.
+        gradient steps go first. A few are enough if the set is `far` from whole.
         """
         solver, design = self._inner(part, None), part.design
-        if not part.least_squares or self.refined:
+        if not (part.least_squares and part.penalty.separable) or self.refined:
             return solver.run(part, theta), np.False_
         # Wide data is centred by a few rows, which gradient steps would feel.
         mean = design.matrix.tdot(part.weight) * (
@@ -135,14 +136,18 @@ class WorkingSet(Solver):
             part.replace(design=design),
             design.unknowns(*design.model(theta, 0 * mean), mean),
         )
-        narrow = design.replace(matrix=design.matrix.astype(np.float32))
-        weight = part.weight.astype(np.float32)
-        hessian = Operator(narrow, Curvature(weight), part.moment("squares"))
+        hessian = Operator(design, Curvature(part.weight), part.moment("squares"))
         q = Quadratic(hessian, theta, *squared_error(part, theta, design), part.penalty)
-        near = approach(q, theta, 1e-4, pick(far, 24, 100))[0]
-        far, unjudged = far & (near != theta).any(), Result(near, 1.0, False, 1)
+        exact = max(_EXACT, design.eps)
+        near, slope = approach(
+            q, theta, pick(far, 1e-4, exact), pick(far, 24, design.size // 2)
+        )
+        far, optimality = far & (near != theta).any(), q.optimality(near, slope)
+        stepped = Result(near, pick(far, 1.0, optimality), ~far, 1)
         fit = only_if(
-            ~far, lambda: solver.run(part, near)._replace(work=None), unjudged
+            ~far & ~(optimality <= 10 * exact),
+            lambda: solver.run(part, near)._replace(work=None),
+            stepped,
         )
         return fit._replace(
             theta=design.unknowns(*design.model(fit.theta, mean), 0 * mean)
