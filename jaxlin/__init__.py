@@ -2,6 +2,8 @@
 
 from jaxlin import design, linear_model, losses, penalties, plot, solvers, svm
 from jaxlin.core.lstsq import lstsq
+from jaxlin.core.proximal import proximal
+from jaxlin.core.running import Running
 from jaxlin.core.solution import Solution
 from jaxlin.core.solve import objective, path, solve
 from jaxlin.estimators.incremental import Incremental
@@ -15,6 +17,7 @@ from jaxlin.svm import *  # noqa: F403
 __version__ = "0.1.0"
 __all__ = [
     "Incremental",
+    "Running",
     "Solution",
     "Summary",
     "Sweep",
@@ -25,6 +28,7 @@ __all__ = [
     "path",
     "penalties",
     "plot",
+    "proximal",
     "shard_rows",
     "solve",
     "solvers",

@@ -44,6 +44,10 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_tracer(value: Any) -> bool:
+    return type(value) not in _HOST and isinstance(value, jax.core.Tracer)
+
+
 def on_device(array: Any) -> bool:
     """Whether this is a JAX array that has a value."""
     if type(array) in _HOST:
@@ -209,6 +213,13 @@ def ratio(top: Array, bottom: Array) -> Array:
     return (bottom > 0) * top / (abs(bottom) + (bottom == 0))
 
 
+def in_float32(values: Array) -> Array:
+    """Rounded to float32's digits. XLA may skip a cast there and back."""
+    if namespace(values) is np:
+        return values.astype(np.float32).astype(values.dtype)
+    return jax.lax.reduce_precision(values, 8, 23)
+
+
 def resolution(eps: float) -> float:
     """The optimality at which the objective is within rounding of its minimum."""
     return 3 * eps**0.5
@@ -228,18 +239,22 @@ class Frozen:
         fixed = [field.name for field in fields if field.metadata.get("static")]
         numbers = [field.name for field in fields if field.name not in fixed]
 
+        keys = [jax.tree_util.GetAttrKey(name) for name in numbers]
+
         def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
-            # The class is part of the key: with `register_dataclass`, jit's cache in
-            # JAX 0.10 can confuse two classes that have the same fields.
             key = cls, *(getattr(node, name) for name in fixed)
             return [getattr(node, name) for name in numbers], key
+
+        def with_paths(node: Any) -> tuple[Any, tuple[Any, ...]]:
+            children, key = flatten(node)
+            return list(zip(keys, children, strict=True)), key
 
         def unflatten(key: tuple[Any, ...], children: Any) -> Any:
             node = object.__new__(cls)
             vars(node).update(zip(numbers + fixed, (*children, *key[1:]), strict=True))
             return node
 
-        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+        jax.tree_util.register_pytree_with_keys(cls, with_paths, unflatten, flatten)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""

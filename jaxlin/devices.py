@@ -83,7 +83,9 @@ def has_room(device: Any, size: int) -> bool:
 
 def is_device_array(X: Any) -> bool:
     """A JAX array, or one that DLPack can turn into one (PyTorch, CuPy)."""
-    if isinstance(X, _NUMPY) or not hasattr(X, "__dlpack__"):
+    if isinstance(X, _NUMPY) or not (
+        hasattr(X, "__dlpack__") or isinstance(X, jax.Array)
+    ):
         return False
     # Arrow has no `dtype`. Its DLPack refuses nulls, flags and words; NumPy takes them.
     return hasattr(X, "dtype") or not hasattr(X, "__array__")
@@ -110,6 +112,8 @@ def adopt(X: Any) -> Array:
     """A view of a device array: as NumPy if it is in host memory, else as JAX."""
     if not isinstance(X, jax.Array):
         return _from_dlpack(X)
+    if isinstance(X, jax.core.Tracer):
+        return X
     sharding = X.sharding
     if isinstance(sharding, NamedSharding):
         # With automatic axes, the compiler places the sums over rows by itself.

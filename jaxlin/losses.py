@@ -1,6 +1,6 @@
 """Losses: `loss(z, y)` is one value per row, for linear predictions `z`.
 
-Class labels are 0/1, or 0..K-1 for `Multinomial`.
+Class labels are 0/1; for `Multinomial`, 0..K-1 or a row of probabilities.
 """
 
 from typing import ClassVar
@@ -64,6 +64,11 @@ class Loss(Frozen):
             lambda z: jax.jvp(lambda z: self(z, y), (z,), (ones,)), (z,), (ones,)
         )
         return value, slope, curvature
+
+    @property
+    def n_outputs(self) -> int | None:
+        """How many predictions a row has, if its loss depends on them together."""
+        return None
 
     def admits(self, y: Array) -> Array:
         """Which targets lie in the loss's domain."""
@@ -225,6 +230,8 @@ class Logistic(Loss):
 class Multinomial(Loss):
     """Softmax cross-entropy. `z` has the classes along its last axis.
 
+    `y` holds labels, or is shaped like `z` and holds probabilities.
+
     The solvers' methods take the classes along the first axis, where sums over them
     are fast, and `derivatives` gives the probabilities in place of the curvature.
     """
@@ -233,10 +240,17 @@ class Multinomial(Loss):
     has_flats = False
     of_labels = True
 
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes
+
     def __call__(self, z: Array, y: Array) -> Array:
         xp = namespace(z, y)
+        z, y = xp.moveaxis(xp.asarray(z), -1, 0), xp.asarray(y)
         with promoting():
-            return self.derivatives(xp.moveaxis(xp.asarray(z), -1, 0), xp.asarray(y))[0]
+            if y.ndim < z.ndim:
+                return self.derivatives(z, y)[0]
+            return SoftLabels(self.n_classes).derivatives(z, xp.moveaxis(y, -1, 0))[0]
 
     def admits(self, y: Array) -> Array:
         return self._is_label(y).any(axis=0)
@@ -262,6 +276,29 @@ class Multinomial(Loss):
 
     def tails(self, y: Array) -> Array:
         return ~self._is_label(y)
+
+
+class SoftLabels(Multinomial):
+    """`Multinomial` as solvers see it, where y holds probabilities."""
+
+    def admits(self, y: Array) -> Array:
+        return (y >= 0) & (abs(y.sum(axis=0) - 1) < 1e-2)  # bfloat16 is that coarse
+
+    def derivatives(self, z: Array, y: Array) -> Derivatives:
+        xp, top = namespace(z, y), self._is_label(z.argmax(axis=0))
+        y, z = y / y.sum(axis=0), z - (z * top).sum(axis=0)
+        odds = xp.exp(z)
+        rest = (odds * ~top).sum(axis=0)
+        slope = odds / (1 + rest) - y
+        # The likeliest class's slope has its digits in the others'.
+        slope = xp.where(top, -(slope * ~top).sum(axis=0), slope)
+        return xp.log1p(rest) - (z * y).sum(axis=0), slope, odds / (1 + rest)
+
+    def wrong_way(self, move: Array, y: Array) -> Array:
+        return move - namespace(move, y).where(y > 0, move, np.inf).min(axis=0)
+
+    def tails(self, y: Array) -> Array:
+        return y == 0
 
 
 def _exact_level(y: Array, weight: Array, offset: Array, power: Array) -> Array:

@@ -70,6 +70,14 @@ class Separable(Penalty):
         """(l1, l2), where l1 is None if the penalty has no such term."""
         raise NotImplementedError
 
+    def on_intercept(self, factor: Array) -> tuple[Array, Array]:
+        """Its strengths on a penalised intercept: a multiple of the features' mean ones."""
+        l1, l2 = (
+            factor * namespace(a).mean(0.0 if a is None else a)
+            for a in self.strengths()
+        )
+        return l1, l2
+
     def _terms(self, w: Array) -> list[Array]:
         l1, l2 = self.strengths()
         terms = 0.0 if l1 is None else l1, l2, self.lower, self.upper

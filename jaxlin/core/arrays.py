@@ -23,7 +23,7 @@ def as_floats(values: Any, name: str) -> Array:
         least = jnp.float32 if jnp.issubdtype(values.dtype, jnp.floating) else float
         dtype = jax.dtypes.canonicalize_dtype(values.dtype)
         wide = dtype if dtype == np.float64 else jax.dtypes.canonicalize_dtype(least)
-        return _on_mesh(values.astype(wide))
+        return values.astype(wide)
     if np.ma.is_masked(values):
         raise ValueError(
             f"{name} has masked entries. Drop or impute the missing values."
@@ -35,14 +35,6 @@ def as_floats(values: Any, name: str) -> Array:
         raise ValueError(f"{name} must hold real numbers, not {values.dtype}.")
     narrow = values.dtype.kind == "f" and values.itemsize <= 4
     return values.astype(np.float32 if narrow else np.float64, copy=False)
-
-
-def _on_mesh(values: Array) -> Array:
-    """Under `jax.set_mesh`, JAX 0.10 needs this to give a cotangent the right mesh."""
-    whole = is_traced(values) and not any(jax.typeof(values).sharding.spec)
-    if whole and jax.sharding.get_abstract_mesh().explicit_axes:
-        return jax.sharding.reshard(values, jax.sharding.PartitionSpec())
-    return values
 
 
 def staged(value: Any) -> Any:

@@ -53,6 +53,9 @@ class Conditions:
         self.free = (low < theta) & (theta < high)
         z = fixed.predict(theta)
         local = fixed.evaluate(z)
+        # A row without weight may lie where its loss has no derivatives.
+        own = fixed.loss.derivatives(z, fixed.y)[:2]
+        self.astray = (fixed.weight == 0) & ~jnp.isfinite(sum(own))
         self.bending, slope = local.curvature.precise(), local.slope
         self.rows: Any = None
         if slopes is not None:
@@ -78,9 +81,12 @@ class Conditions:
                 valid, tangent.point - theta + self.step * gradient, 0
             )
 
+    def _predict(self, problem: Problem, theta: Array) -> Array:
+        return jnp.where(self.astray, 1, problem.predict(theta))
+
     def _residual(self, problem: Problem, unknowns: Unknowns) -> Unknowns:
         (theta, slopes), penalty = unknowns, problem.penalty
-        z = problem.predict(theta)
+        z = self._predict(problem, theta)
         slope, away = (
             self.rows.residual(problem, z, slopes)
             if self.rows
@@ -192,17 +198,15 @@ class Conditions:
             solved = direct * side + move, slopes
         return jax.tree.map(lambda a: jnp.where(self.valid, a, 0), solved)
 
-    def _correction(self, respond: Callable[..., Unknowns]) -> Array:
-        """What a smooth loss's slopes lack, to balance the penalty to their own precision."""
-        fixed, none = self.fixed, 0 * self.slope
+    def _polish(self, respond: Callable[..., Unknowns]) -> Unknowns:
+        """A Newton step, if the slopes do not balance the penalty to their own precision."""
+        fixed, none = self.fixed, jax.tree.map(jnp.zeros_like, (self.theta, self.slope))
         pull = -(
             self.free
             * (fixed.design.tdot(self.slope) + fixed.penalty.slope(self.theta))
         )
-        felt = self.valid & (pull**2 > 1e-12 * self.squares * self.spread).any()
-        return only_if(
-            felt, lambda: respond(False, pull, none)[1], jnp.zeros_like(none)
-        )
+        felt = self.valid & (pull**2 > 1e-14 * self.squares * self.spread).any()
+        return only_if(felt, lambda: respond(False, pull, none[1]), none)
 
     def tangents(
         self,
@@ -215,9 +219,9 @@ class Conditions:
         """Those of θ and the `kinks`' slopes, as the `values` that `pose` the problem move."""
         problem, respond, slopes = pose(values), jax.jit(self._respond), kinks
         if isinstance(self.rows, Bending):
-            slopes = weighted_slope(problem, problem.predict(theta)) + self._correction(
-                respond
-            )
+            move, change = self._polish(respond)
+            slopes = weighted_slope(problem, self._predict(problem, theta)) + change
+            theta = theta + move
         unknowns = theta, slopes
         push = jax.jvp(
             lambda values: self._residual(pose(values), unknowns), (values,), (moves,)

@@ -10,8 +10,8 @@ from jaxlin.backend import Array, Frozen, is_traced, static
 from jaxlin.core.arrays import as_floats, as_matrix, refuse_lossy_float32, staged
 from jaxlin.core.own_loss import as_loss
 from jaxlin.design import Design, Matrix, widened
-from jaxlin.losses import Loss, Multinomial, PiecewiseLinear, Squared
-from jaxlin.penalties import L2, Penalty, Separable
+from jaxlin.losses import Loss, PiecewiseLinear, SoftLabels, Squared
+from jaxlin.penalties import Penalty, Separable
 from jaxlin.problem.by_prox import regulariser
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.regulariser import Regulariser
@@ -54,6 +54,9 @@ class Inputs(Frozen):
     #: Whether every coefficient is known to be penalised, and whether in some fit none is.
     holds: bool = static()
     least_norm: bool = static()
+    #: What estimators ask of the automatic choice.
+    tol: Array = Solver.tol
+    max_iter: int | None = static(default=None)
 
     @classmethod
     def of(
@@ -69,6 +72,7 @@ class Inputs(Frozen):
         alphas: Array = None,
         solver: Any = None,
         init: Any = None,
+        **limits: Any,
     ) -> "Inputs":
         matrix, y = as_matrix(X), as_floats(y, "y")
         n, p = matrix.shape
@@ -76,19 +80,19 @@ class Inputs(Frozen):
             raise ValueError(
                 f"X needs a row and a column, but has shape {matrix.shape}."
             )
-        coupled = isinstance(loss, Multinomial)
-        if y.shape[:1] != (n,) or y.ndim > 2 - coupled:
+        if y.shape[:1] != (n,) or y.ndim > 2:
             raise ValueError(
-                f"y must hold one {'label' if coupled else 'value or row'} for each of "
-                f"the {n} rows of X, but has shape {y.shape}."
+                f"y must hold one value, label or row for each of the {n} rows of X, "
+                f"but has shape {y.shape}."
             )
+        loss = as_loss(loss, y.shape)
         if not (solver is None or isinstance(solver, Solver)):
             raise ValueError(
                 f"solver must be None or like solvers.Newton(), not {solver!r}."
             )
         refuse_lossy_float32(X if matrix.array is None else matrix.array, "X")
         refuse_lossy_float32(y, "y")
-        outputs = (n, loss.n_classes) if coupled else y.shape
+        outputs = (n, loss.n_outputs) if loss.n_outputs else y.shape
         if init is not None and np.shape(init.coef) != (p, *outputs[1:]):
             raise ValueError(
                 f"init.coef has shape {np.shape(init.coef)}, not {(p, *outputs[1:])}."
@@ -99,13 +103,18 @@ class Inputs(Frozen):
             intercept_penalty = None
         elif not isinstance(penalty, Separable):
             raise ValueError("intercept_penalty needs an L1, L2 or ElasticNet penalty.")
+        if np.ndim(sample_weight) == 2 and not _are_apart(y, loss, penalty):
+            raise ValueError(
+                "sample_weight can differ by output only where y has several, and neither "
+                f"the loss nor the penalty joins them. It has shape {np.shape(sample_weight)}."
+            )
         holds, vanishes = _known_strength(penalty, alphas)
         inputs = cls(
             matrix,
             y,
-            _per_row(sample_weight, "sample_weight", {(), (n,)}),
+            _per_row(sample_weight, "sample_weight", {(), (n,), y.shape}),
             _per_row(offset, "offset", {(), (n,), outputs}),
-            as_loss(loss, n),
+            loss,
             penalty,
             intercept_penalty,
             alphas,
@@ -114,6 +123,7 @@ class Inputs(Frozen):
             bool(fit_intercept),
             holds,
             vanishes and not isinstance(loss, PiecewiseLinear),
+            **limits,
         )
         return jax.tree.map(staged, inputs)
 
@@ -123,48 +133,60 @@ class Inputs(Frozen):
         return self.matrix.dtype
 
     @property
+    def tolerance(self) -> Array:
+        return jnp.asarray(self.tol if self.solver is None else self.solver.tol, float)
+
+    @property
     def centred(self) -> bool:
         return self.fit_intercept and self.intercept_penalty is None
 
     @property
     def counts(self) -> tuple[int | None, int | None]:
-        """The outputs that are fitted apart, which a user's penalty may forbid, and alphas."""
-        apart = self.y.ndim == 2 and isinstance(self.penalty, Separable | None)
-        return self.y.shape[1] if apart else None, None if self.alphas is None else len(
-            self.alphas
-        )
+        """The outputs that are fitted apart, and the alphas."""
+        apart = _are_apart(self.y, self.loss, self.penalty)
+        alphas = None if self.alphas is None else len(self.alphas)
+        return self.y.shape[1] if apart else None, alphas
 
     def member(self, output: Array, alpha: Array = None) -> "Inputs":
         """Those of the output and the alpha at these places; None leaves all."""
         inputs = self
         if output is not None:
-            offset = (
-                self.offset[:, output] if np.ndim(self.offset) == 2 else self.offset
+            y, weight, offset = (
+                a[:, output] if np.ndim(a) == 2 else a
+                for a in (self.y, self.weight, self.offset)
             )
             start = jax.tree.map(lambda a: a[..., output], self.start)
-            inputs = inputs.replace(y=self.y[:, output], offset=offset, start=start)
+            inputs = inputs.replace(y=y, weight=weight, offset=offset, start=start)
         if alpha is None or self.penalty is None:
             return inputs
         penalty = jax.tree.map(_widened, self.penalty).scaled(self.alphas[alpha])
         return inputs.replace(penalty=penalty, alphas=None)
 
     def shares(self, dtype: Any) -> Array:
-        """The row weights, scaled to sum to one."""
+        """The row weights, scaled to sum to one along the last axis."""
         if self.weight is None:
             return jnp.full(len(self.y), 1 / len(self.y), dtype)
-        weight = jnp.full(len(self.y), self.weight, dtype)
-        return jnp.where(weight >= 0, weight, jnp.nan) / weight.sum()
+        weight = jnp.zeros(len(self.y), dtype) + jnp.asarray(self.weight, dtype).T
+        return jnp.where(weight >= 0, weight, jnp.nan) / weight.sum(
+            axis=-1, keepdims=True
+        )
+
+    def targets(self, shares: Array) -> Array:
+        """Outputs first. Any outside the loss's domain are NaN, if they have weight."""
+        y = self.y.T
+        stand_in = 1 / len(y) if isinstance(self.loss, SoftLabels) else 1
+        sound = self.loss.admits(y) & jnp.isfinite(y)
+        sound = (
+            sound.all(axis=0) if y.ndim > shares.ndim and self.loss.n_outputs else sound
+        )
+        return jnp.where(sound, y, jnp.where(shares == 0, stand_in, jnp.nan))
 
     def regulariser(self) -> Regulariser:
-        """The intercept's strengths are a multiple of the features' mean ones."""
         penalty = regulariser(self.penalty).replace(holds=self.holds)
         if self.intercept_penalty is None:
             return penalty
-        own = (
-            0.0 if a is None else self.intercept_penalty * jnp.mean(a)
-            for a in (penalty.l1, penalty.l2)
-        )
-        return penalty.replace(on_intercept=tuple(own))
+        own = self.penalty.on_intercept(self.intercept_penalty)  # type: ignore[union-attr]
+        return penalty.replace(on_intercept=own)
 
     def problem(self, like: Problem | None = None) -> Problem:
         """In float64. Its design's `offsets` are what centring took from the columns.
@@ -184,14 +206,12 @@ class Inputs(Frozen):
         elif self.centred and like is not None:
             shift = jnp.nan_to_num(like.design.offsets)
             matrix = matrix.centred_at(shift, like.weight)
-        outputs = self.y.shape[1] if self.y.ndim == 2 else None
-        if isinstance(self.loss, Multinomial):
-            outputs = self.loss.n_classes
+        outputs = self.loss.n_outputs or (self.y.shape[1] if self.y.ndim == 2 else None)
         design = Design(matrix, self.fit_intercept, outputs, shift)
         offset = (
             None if self.offset is None else jnp.zeros(len(self.y)) + given.offset.T
         )
-        y = jnp.where(given.loss.admits(given.y.T) | (weight == 0), given.y.T, jnp.nan)
+        y = given.targets(weight)
         # What no solver reads of these sums is not compiled.
         sums = Sums(squares=design.replace(outputs=None).squares(weight))
         penalty = given.regulariser()
@@ -206,13 +226,22 @@ def _widened(value: Array) -> Array:
     return value.astype(float) if jnp.issubdtype(value.dtype, jnp.floating) else value
 
 
+def _are_apart(y: Array, loss: Loss, penalty: Penalty | None) -> bool:
+    """Whether there are several outputs, each of which is a problem of its own."""
+    return y.ndim == 2 and not loss.n_outputs and isinstance(penalty, Separable | None)
+
+
 def _known_strength(penalty: Penalty | None, alphas: Array) -> tuple[bool, bool]:
     if not isinstance(penalty, Separable):
         return penalty is not None, penalty is None
-    if is_traced(penalty.alpha, alphas):
+    unbounded = penalty.replace(lower=None, upper=None)
+    if is_traced(unbounded, alphas):
         return False, False
-    positive = np.outer(1 if alphas is None else alphas, penalty.alpha) > 0
-    smooth = isinstance(penalty, L2) and penalty.lower is None and penalty.upper is None
+    l1, l2 = jax.tree.map(np.asarray, unbounded).strengths()
+    positive = (
+        np.outer(1 if alphas is None else alphas, l2 if l1 is None else l1 + l2) > 0
+    )
+    smooth = l1 is None and penalty.lower is None and penalty.upper is None
     return bool(positive.all()), smooth and not positive.any(axis=1).all()
 
 

@@ -31,16 +31,25 @@ class Solution(Frozen):
     n_iter: Array
 
     def predict(self, X: Any) -> Array:
-        """`X @ coef + intercept`, for each of the stacked fits if there are several."""
+        """`X @ coef + intercept`, with any leading axes, and for each of the stacked fits."""
         if jnp.ndim(self.converged):
             return jax.vmap(lambda fit: fit.predict(X))(self)
         return linear(X, self.coef, self.intercept)
 
 
+jax.export.register_pytree_node_serialization(
+    Solution,
+    serialized_name="jaxlin.Solution",
+    serialize_auxdata=lambda _: b"",
+    deserialize_auxdata=lambda _: (Solution,),
+)
+
+
 def linear(X: Any, coef: Array, intercept: Array) -> Array:
     coef = jnp.asarray(coef)
-    if getattr(X, "ndim", 2) == 1:
-        return linear(X[None], coef, intercept)[0]
+    if getattr(X, "ndim", 2) not in (0, 2):
+        z = linear(X.reshape(-1, X.shape[-1]), coef, intercept)
+        return z.reshape(X.shape[:-1] + coef.shape[1:])
     matrix = as_matrix(X)
     refuse_lossy_float32(X if matrix.array is None else matrix.array, "X")
     if matrix.shape[1] != len(coef):

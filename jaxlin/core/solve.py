@@ -37,9 +37,11 @@ def solve(
     ----------
     X : (rows, features) array, SciPy sparse matrix, BCOO, BCSR or `design.Sparse`
     y : (rows,) or (rows, outputs) array
+        For `Multinomial`, labels or rows of probabilities.
     loss : losses.Loss
     penalty : penalties.Penalty or None
-    sample_weight : (rows,) array
+    sample_weight : (rows,) or (rows, outputs) array
+        A target of zero weight may be missing, as NaN.
     offset : array shaped like the predictions
     fit_intercept : bool
     intercept_penalty : float
@@ -50,7 +52,7 @@ def solve(
         Where to start.
     """
     model = loss, penalty, sample_weight, offset, fit_intercept, intercept_penalty
-    return _solution(Inputs.of(X, y, *model, None, solver, init))
+    return solution_of(Inputs.of(X, y, *model, None, solver, init))
 
 
 def path(
@@ -79,7 +81,7 @@ def path(
     if penalty is None:
         raise ValueError("path needs a penalty for alphas to multiply.")
     model = loss, penalty, sample_weight, offset, fit_intercept, intercept_penalty
-    return _solution(Inputs.of(X, y, *model, alphas, solver, init))
+    return solution_of(Inputs.of(X, y, *model, alphas, solver, init))
 
 
 def objective(
@@ -99,15 +101,17 @@ def objective(
         X, y, loss, penalty, sample_weight, offset, True, intercept_penalty
     )
     z = linear(inputs.matrix, coef, intercept)
-    if inputs.y.ndim == 2 and z.shape != inputs.y.shape:
+    if inputs.y.ndim == 2 and z.shape != inputs.y.shape and not inputs.loss.n_outputs:
         raise ValueError(
             f"Predictions have shape {z.shape}, but y has {inputs.y.shape}."
         )
     with promoting():
         if inputs.offset is not None:
             z = (z.T + inputs.offset.T).T
-        losses = inputs.loss(z, jnp.asarray(inputs.y, z.dtype))
-        value = (losses.T * inputs.shares(z.dtype)).sum()
+        shares = inputs.shares(z.dtype)
+        value = (
+            inputs.loss(z, inputs.targets(shares).T.astype(z.dtype)).T * shares
+        ).sum()
         if inputs.penalty is not None:
             (l1, l2), b = (
                 inputs.regulariser().on_intercept or (0, 0),
@@ -119,5 +123,5 @@ def objective(
     return value
 
 
-def _solution(inputs: Inputs) -> Solution:
+def solution_of(inputs: Inputs) -> Solution:
     return (optimum if is_traced(inputs) else fitted)(inputs).solution

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxlin.backend import Array, only_if
+from jaxlin.backend import Array, in_float32, only_if
 from jaxlin.batching import on_one_cpu
 from jaxlin.core.inputs import Inputs
 from jaxlin.core.island import Chunks, on_island
@@ -46,7 +46,7 @@ def split(values: Array, dtype: Any) -> Array:
     """Two numbers of the caller's type for each, whose sum keeps nearly all its digits."""
     if values is None or dtype == values.dtype:
         return values if values is None else values[None]
-    high = lax.reduce_precision(values, 8, 23)  # XLA may skip a cast there and back
+    high = in_float32(values)
     return jnp.stack([high, values - high]).astype(dtype)
 
 
@@ -122,7 +122,13 @@ def _by_route(inputs: Inputs) -> Outcome:
     def output(place: Array) -> Found:
         own = inputs.member(place)
         problem = own.problem()
-        route = Route(problem, inputs.solver, inputs.centred, shares_gram(inputs))
+        route = Route(
+            problem,
+            inputs.solver,
+            (inputs.tolerance, inputs.max_iter),
+            inputs.centred,
+            shares_gram(inputs),
+        )
         theta = None
         if own.start is not None:
             coef, intercept = (jnp.asarray(a, float) for a in own.start)
@@ -161,7 +167,7 @@ def _by_climb(inputs: Inputs, found: Found) -> Outcome:
 
         def fit(place: Array, found: Found) -> Found:
             problem = scaled(whole, None if place is None else inputs.alphas[place])
-            tol = tolerance(problem, inputs.solver)
+            tol = tolerance(problem, inputs.tolerance)
             # Where steps are cheap, further digits are almost free.
             aim = (
                 0.03 * tol if plan.repairs and inputs.matrix.entries <= _CACHED else tol
@@ -170,7 +176,7 @@ def _by_climb(inputs: Inputs, found: Found) -> Outcome:
                 problem,
                 problem.design.offsets,
                 aim,
-                jnp.inf,
+                inputs.max_iter or jnp.inf,
                 inputs.least_norm,
                 single=inputs.dtype != float,
             )

@@ -3,11 +3,12 @@
 import tempfile
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from jaxlin.backend import Array, kernel, on_device
+from jaxlin.backend import Array, is_tracer, kernel
 from jaxlin.design import EVERY, Matrix, store
 from jaxlin.devices import to_host
 from jaxlin.estimators import inputs
@@ -41,7 +42,6 @@ class Reader(BaseEstimator):
 
         Without `reset`, they must agree with those of the last fit.
         """
-        inputs.refuse_tracers(self, y, weight, offset)
         if reset:
             self._time_units, self._has_offset = {}, False
         X, units = inputs.read_features(self, X, reset), self._time_units
@@ -107,7 +107,7 @@ class Reader(BaseEstimator):
     def _read_truth(self, y: Any, weight: Any) -> tuple[Any, Any]:
         """The y and weights of a score, on the host."""
         weight = inputs.without_times(to_host(weight), "sample_weight", {}, True)
-        if self._labelled:
+        if self._labelled and not is_tracer(y):
             return inputs.whole_labels(y, "y"), weight
         return inputs.without_times(to_host(y), "y", self._time_units), weight
 
@@ -121,7 +121,7 @@ def _split(X: Any, j: int) -> tuple[Any, Array]:
     if sparse.issparse(X):
         X = sparse.csr_array(X)
         return X[:, others], X[:, [j]].toarray()[:, 0]
-    if on_device(X):
+    if isinstance(X, jax.Array):
         return _take(X, others), _take(X, np.int64(j))
     column = np.array(X[:, j])
     if j in (0, p - 1):

@@ -3,14 +3,18 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Self
+from types import MappingProxyType
+from typing import Any, ClassVar, Self, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from jaxlin.backend import Array, namespace
-from jaxlin.core.solution import Solution
+from jaxlin.backend import Array, is_traced, is_tracer, namespace, promoting
+from jaxlin.core.arrays import staged
+from jaxlin.core.solution import Solution, linear
+from jaxlin.core.tasks import fit_traced
 from jaxlin.design import accelerated, store
 from jaxlin.devices import (
     full_precision,
@@ -22,6 +26,7 @@ from jaxlin.devices import (
 from jaxlin.estimators import inputs
 from jaxlin.estimators.arguments import Reader
 from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
+from jaxlin.estimators.traced import as_traced, as_traced_matrix, has_tracers
 from jaxlin.estimators.training import Targets, Training
 from jaxlin.estimators.warn import warn_unless_converged
 from jaxlin.problem.data import Data
@@ -30,6 +35,8 @@ from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Tick, progress
 from jaxlin.runtime.fit import fitting
 from jaxlin.runtime.sharding import real_rows
+
+_PLAIN = frozenset([bool, int, float, str, type(None)])
 
 
 @estimator
@@ -45,6 +52,9 @@ class LinearModel(Reader):
     _table: ClassVar[dict[str, Parameter]]
     #: Whether a fit reads X often enough to repay a copy of it on an accelerator.
     _iterates: ClassVar[bool] = True
+    _given = cast(
+        "dict[str, Any]", MappingProxyType({})
+    )  # during a fit, its further arguments
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
@@ -53,12 +63,37 @@ class LinearModel(Reader):
 
         `offset` is added to each row's linear prediction. Predictions then need one too.
         """
-        with self._drafting() as draft:
-            training = draft._read(X, y, sample_weight, offset)
+        return self._fit(X, y, sample_weight, offset)
+
+    def _fit(self, X: Any, y: Any, weight: Any, offset: Any, **given: Any) -> Self:
+        """`given` are the arguments that only some estimators take."""
+        traced = self._is_traced(X, y, weight, offset, given.get("start"))
+        with self._drafting(traced) as draft:
+            draft._given = given
+            training = draft._read(X, y, weight, offset, traced=traced)
             streamed = isinstance(X, np.memmap) and self.verbose
             with progress(streamed, "reading", unit="row", counts_rows=True):
-                draft._fit_models(training, [draft], lambda: None)
+                draft._fit_one(training)
+            del draft._given
         return self
+
+    def _fit_one(self, training: Training) -> None:
+        if training.data.traced:
+            self._store(training, self._traced_fits(training))
+        else:
+            self._fit_models(training, [self], lambda: None)
+
+    def _is_traced(self, *arguments: Any) -> bool:
+        """Whether any of them is, or any parameter."""
+        settings = vars(self)
+        own = [v for name in self._table if type(v := settings.get(name)) not in _PLAIN]
+        return has_tracers(*arguments, *own)
+
+    def _traced_fits(self, training: Training) -> list[Fit]:
+        parts = training.parts(training.data)
+        return fit_traced(
+            [(part, task) for part, own in parts for task in self._tasks(part)[own]]
+        )
 
     def _copy(self, **changes: Any) -> Self:
         twin = object.__new__(type(self))
@@ -78,28 +113,51 @@ class LinearModel(Reader):
         return twin
 
     @contextlib.contextmanager
-    def _drafting(self) -> Iterator[Self]:
+    def _drafting(self, traced: bool = False) -> Iterator[Self]:
         """A checked copy to work on, which replaces this model's state on success."""
         draft = self._copy()
-        placeholders = check_parameters(draft)
-        with jax.enable_x64(True), without_mesh():
+        with promoting() if traced else _concrete():
+            given = check_parameters(draft)
             yield draft
-        draft.__dict__.update(placeholders)
+        draft.__dict__.update(given)
         self.__dict__ = draft.__dict__
 
     def _read(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any, reset: bool = True
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        offset: Any,
+        reset: bool = True,
+        traced: bool = False,
     ) -> Training:
-        X, y, given, offset = self._read_arguments(X, y, sample_weight, offset, reset)
-        n_rows, dtype = X.shape[0], np.dtype(float)
-        given = inputs.read_weights(given, n_rows, dtype)
-        y, targets, weight, n_outputs, factors = self._read_targets(
-            y, n_rows, given, dtype
-        )
-        offset = inputs.read_offset(offset, n_rows, n_outputs, dtype)
-        matrix = accelerated(store(X, dtype), whole=self._iterates)
-        centre = not self._penalises_intercept()
-        data = Data(matrix, targets, weight, offset, bool(self.fit_intercept), centre)
+        # What is concrete is checked, also within a trace.
+        with jax.ensure_compile_time_eval() if traced else contextlib.nullcontext():
+            X, y, given, offset = self._read_arguments(
+                X, y, sample_weight, offset, reset
+            )
+            n_rows = X.shape[0]
+            given = inputs.read_weights(given, n_rows, float)
+            y, targets, weight, n_outputs, factors = self._read_targets(
+                y, n_rows, given, float
+            )
+            offset = inputs.read_offset(offset, n_rows, n_outputs, float)
+        settings = bool(self.fit_intercept), not self._penalises_intercept()
+        if traced:
+            rows = (
+                as_traced(targets, "y"),
+                as_traced(weight, "sample_weight"),
+                as_traced(offset, "offset"),
+            )
+            return Training(
+                X,
+                y,
+                given,
+                Data(as_traced_matrix(X), *rows, *settings, traced=True),
+                factors,
+            )
+        matrix = accelerated(store(X, np.dtype(float)), whole=self._iterates)
+        data = Data(matrix, targets, weight, offset, *settings)
         data.real, data.single = real_rows(given), np.dtype(self.dtype) == np.float32
         return Training(X, y, given, data, factors)
 
@@ -139,6 +197,11 @@ class LinearModel(Reader):
             **more,
         )
 
+    def _mixed(self, data: Data, alpha: float, l1_ratio: float) -> Regulariser:
+        """The elastic net. A traced alpha leaves it smooth if the ratio is zero."""
+        l1 = alpha * l1_ratio if is_tracer(l1_ratio) or l1_ratio else 0.0
+        return self._terms(data, l1, alpha * (1 - l1_ratio))
+
     def _terms(self, data: Data, l1: float, l2: float) -> Regulariser:
         """l1·‖w‖₁ + ½·l2·‖w‖², with whichever per-feature options the model has."""
         settings, p = vars(self), data.matrix.shape[1]
@@ -156,8 +219,8 @@ class LinearModel(Reader):
                 inputs.per_feature(b, p, "bounds") for b in settings["bounds"]
             )
         if settings.get("positive"):
-            lower = 0.0 if lower is None else np.maximum(lower, 0)
-        if lower is not None or upper is not None:
+            lower = 0.0 if lower is None else namespace(lower).maximum(lower, 0)
+        if (lower is not None or upper is not None) and not is_traced(lower, upper):
             low, high = (
                 -np.inf if lower is None else lower,
                 np.inf if upper is None else upper,
@@ -167,7 +230,8 @@ class LinearModel(Reader):
                     "bounds leave no room: a lower bound (zero, with positive=True) is "
                     "above its upper bound."
                 )
-        rough = l1 and (factor is None or factor.any() or not data.centre)
+        felt = factor is None or is_tracer(factor) or factor.any() or not data.centre
+        rough = (is_tracer(l1) or l1) and felt
         return Regulariser(
             l2_each, l1_each if rough else None, lower, upper, on_intercept
         )
@@ -176,19 +240,22 @@ class LinearModel(Reader):
         """For each of `count` outputs, the last fit's coefficients and intercept."""
         if not (vars(self).get("warm_start") and hasattr(self, "coef_")):
             return [None] * count
-        coef = np.atleast_2d(np.asarray(self.coef_, float))
+        xp = namespace(self.coef_)
+        coef = xp.atleast_2d(xp.asarray(self.coef_, float))
         if coef.shape != (count, data.matrix.shape[1]):
             raise ValueError(
                 f"warm_start needs the same features and outputs as the last fit: coef_ "
                 f"has shape {coef.shape}, not {(count, data.matrix.shape[1])}."
             )
-        intercept = np.broadcast_to(
-            np.asarray(getattr(self, "intercept_", 0.0), float), count
+        intercept = xp.broadcast_to(
+            xp.asarray(getattr(self, "intercept_", 0.0), float), count
         )
         return list(zip(coef, intercept, strict=True))
 
     def _record(self, fits: list[Fit]) -> tuple[Array, Array]:
         """Note how the fits ended. Returns (outputs, features) and (outputs,) arrays."""
+        if namespace(fits[0].coef) is not np:
+            return self._record_traced(fits)
         self.optimality_ = max(fit.optimality for fit in fits)
         self.converged_ = all(fit.converged for fit in fits)
         self.n_iter_: Any = max(fit.n_iter for fit in fits)
@@ -204,21 +271,30 @@ class LinearModel(Reader):
         # Adding zero clears -0.0.
         return coef.reshape(len(intercept), -1) + 0.0, intercept
 
+    def _record_traced(self, fits: list[Fit]) -> tuple[Array, Array]:
+        coef, intercept, converged, optimality, n_iter = map(
+            jnp.stack, zip(*(fit[:5] for fit in fits), strict=True)
+        )
+        self.optimality_, self.converged_ = optimality.max(), converged.all()
+        self.n_iter_, self.solver_ = n_iter.max(), fits[0].method
+        return coef.reshape(intercept.size, -1), intercept.ravel()
+
     @property
     def solution_(self) -> Solution:
         """The fit as a `Solution`, whose `predict` gives linear predictions under JAX."""
         check_is_fitted(self, "coef_")
         coef, intercept = self._linear_map()
-        status = self.converged_, self.optimality_, np.max(self.n_iter_)
-        return Solution(coef.T, intercept, *map(np.asarray, status))
+        xp = namespace(coef)
+        status = self.converged_, self.optimality_, xp.asarray(self.n_iter_).max()
+        return Solution(coef.T, intercept, *map(xp.asarray, status))
 
     def _linear_map(self) -> tuple[Array, Array]:
         """Coefficients and intercept, with an axis of outputs only if predictions do."""
-        coef = np.asarray(self.coef_)
-        intercept = np.asarray(self.intercept_)
+        xp = namespace(self.coef_)
+        coef, intercept = xp.asarray(self.coef_), xp.asarray(self.intercept_)
         if coef.ndim == 1:
             return coef, intercept.reshape(())
-        return coef, np.broadcast_to(intercept, len(coef))
+        return coef, xp.broadcast_to(intercept, len(coef))
 
     def _answer(self, X: Any, offset: Any, finish: Callable[[Array], Array]) -> Any:
         """`finish` applied to the linear predictions, as the kind of array that X is."""
@@ -227,13 +303,16 @@ class LinearModel(Reader):
         offset = vars(self).get("_scoring_offset") if offset is None else offset
         offset = self._later_offset(offset)
         features = inputs.read_features(self, X, reset=False)
+        if has_tracers(self.coef_, features, offset):
+            with promoting():
+                return finish(self._linear_traced(features, offset))
         if "_scoring_rows" in vars(self):
             with full_precision():
                 z = to_host(self._linear(features, offset, *self._linear_map()))
             return finish(z[vars(self)["_scoring_rows"]])
         if type(X) is np.ndarray or not is_device_array(X):
             return finish(self._linear(features, offset, *self._linear_map()))
-        with full_precision():
+        with jax.core.eval_context(), full_precision():
             answer = finish(self._linear(features, offset, *self._linear_map()))
             return hand_back(answer, X)
 
@@ -258,11 +337,25 @@ class LinearModel(Reader):
             z = z + inputs.read_offset(offset, X.shape[0], intercept.size, dtype)
         return z.T
 
+    def _linear_traced(self, X: Any, offset: Any) -> Array:
+        coef, intercept = jax.tree.map(staged, self._linear_map())
+        if self._offset_at is not None:
+            coef = jnp.insert(coef, self._offset_at, 1, axis=-1)
+        offset = inputs.read_offset(offset, X.shape[0], intercept.size, float)
+        z = linear(X, coef.T, intercept)
+        return z if offset is None else (z.T + as_traced(offset, "offset")).T
+
     def _measure(self, X: Any, y: Any, weight: Any, offset: Any) -> float:
         """The estimator's own score."""
         predicted = to_host(self.predict(X, offset))
         y, weight = self._read_truth(y, weight)
+        if has_tracers(predicted, y, weight):
+            with promoting():
+                return self._traced_score(y, jnp.asarray(predicted), weight)
         return self._score(y, predicted, weight)
+
+    def _traced_score(self, y: Any, predicted: Array, weight: Any) -> Array:
+        raise NotImplementedError
 
     def _score(self, y: Any, predicted: Array, weight: Any) -> float:
         raise NotImplementedError
@@ -279,6 +372,13 @@ class LinearModel(Reader):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+@contextlib.contextmanager
+def _concrete() -> Iterator[None]:
+    """In 64-bit mode, and outside any trace that the caller is making."""
+    with jax.core.eval_context(), jax.enable_x64(True), without_mesh():
+        yield
 
 
 @estimator

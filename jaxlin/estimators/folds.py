@@ -20,7 +20,7 @@ from jaxlin.backend import Array
 from jaxlin.design import Matrix
 from jaxlin.devices import to_host
 from jaxlin.estimators.base import LinearModel
-from jaxlin.estimators.inputs import unmasked
+from jaxlin.estimators.inputs import traced_error, unmasked
 from jaxlin.estimators.parameters import estimator
 from jaxlin.estimators.training import Training
 from jaxlin.estimators.warn import warn, warn_unless_converged
@@ -57,11 +57,22 @@ class CrossValidated(LinearModel):
         groups: Any = None,
     ) -> Self:
         """Choose the penalty, then fit all the rows. `groups` goes to the splitter."""
+        if self._is_traced(X, y, sample_weight, offset):
+            raise self._traced_error()
         groups = unmasked(groups, "groups")
         with self._drafting() as draft:
             training = draft._read(X, y, sample_weight, offset)._replace(groups=groups)
             draft._fit_models(training, [draft], lambda: None)
         return self
+
+    def _traced_error(self) -> ValueError:
+        name = type(self).__name__
+        return traced_error(
+            name, f"There, use jaxlin.sweep({name[:-2]}(), ...) and its score."
+        )
+
+    def _traced_fits(self, training: Training) -> Any:
+        raise self._traced_error()
 
     def get_metadata_routing(self) -> MetadataRouter:
         """With metadata routing enabled, `groups` reaches a splitter that needs it."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxlin import losses
-from jaxlin.backend import Array, namespace
-from jaxlin.estimators import inputs
+from jaxlin.backend import Array, is_tracer, namespace
+from jaxlin.estimators import inputs, traced
 from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.parameters import estimator, number, one_of
 from jaxlin.estimators.regressor import Regressor
@@ -31,6 +31,8 @@ class DevianceModel(Regressor, Penalised):
         raise NotImplementedError
 
     def _loss(self) -> losses.Loss:
+        if is_tracer(self._family()[0]):
+            return losses.Tweedie(*self._family())  # type: ignore[arg-type]
         simple = {
             (0, "identity"): losses.Squared(),
             (1, "log"): losses.Poisson(),
@@ -47,13 +49,13 @@ class DevianceModel(Regressor, Penalised):
             )
 
     def _tasks(self, data: Data) -> list[Task]:
-        self._require_domain(data.y)
-        terms = self._terms(
-            data, self.alpha * self.l1_ratio, self.alpha * (1 - self.l1_ratio)
-        )
+        if not data.traced:
+            self._require_domain(data.y)
+        terms = self._mixed(data, self.alpha, self.l1_ratio)
         task = self._task(self._loss(), terms, start=self._warm_starts(data, 1)[0])
         power, link = self._family()
-        if link == "identity" and power and not data.intercept and data.offset is None:
+        stranded = link == "identity" and not data.intercept and data.offset is None
+        if stranded and not is_tracer(power) and power:
             raise ValueError(
                 "link='identity' needs positive predictions to start from: fit an "
                 "intercept, give an offset, or use link='log'."
@@ -73,12 +75,24 @@ class DevianceModel(Regressor, Penalised):
         y = inputs.read_targets(self, y, len(predicted), False, float)
         weight = inputs.read_weights(weight, len(y), float)
         self._require_domain(y)
-        power = self._family()[0]
-        loss = losses.Tweedie(power, "identity") if power else losses.Squared()
-        means = predicted, np.full(len(y), np.average(y, weights=weight))
         with np.errstate(all="ignore"):
-            fitted, null = (np.average(loss(mean, y), weights=weight) for mean in means)
-            return float(1 - fitted / null)
+            return float(self._explained(y, predicted, weight))
+
+    def _traced_score(self, y: Any, predicted: Array, weight: Any) -> Array:
+        return self._explained(
+            traced.like(y, predicted).astype(predicted.dtype), predicted, weight
+        )
+
+    def _explained(self, y: Array, predicted: Array, weight: Any) -> Array:
+        power = self._family()[0]
+        loss = (
+            losses.Tweedie(power, "identity")
+            if is_tracer(power) or power
+            else losses.Squared()
+        )
+        means = predicted, 0 * y + traced.mean(y, weight)
+        fitted, null = (traced.mean(loss(mean, y), weight) for mean in means)
+        return 1 - fitted / null
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -132,4 +146,6 @@ class TweedieRegressor(DevianceModel):
     def _family(self) -> tuple[float, str]:
         if self.link != "auto":
             return self.power, self.link
+        if is_tracer(self.power):
+            raise ValueError("A traced power cannot choose the link. Pass link='log'.")
         return self.power, "log" if self.power > 0 else "identity"

@@ -60,6 +60,8 @@ class Incremental(Regressor):
         return self._update(X, y, sample_weight, offset, "state_" not in vars(self))
 
     def _update(self, X: Any, y: Any, weight: Any, offset: Any, first: bool) -> Self:
+        if self._is_traced(X, y, weight, offset):
+            raise inputs.traced_error("Incremental", "Use jaxlin.Running there.")
         with self._drafting() as draft, np.errstate(all="ignore"):
             model = (
                 LinearRegression() if self.estimator is None else clone(self.estimator)
@@ -93,6 +95,9 @@ class Incremental(Regressor):
             draft._take_fit(model)
             draft.n_samples_seen_ = int(state.plain[0, 0])
         return self
+
+    def _traced_fits(self, training: Training) -> Any:
+        raise inputs.traced_error("Incremental", "Use jaxlin.Running there.")
 
     def _resume(self, model: Any, width: int) -> RunningQR:
         state = RunningQR(**self.state_)

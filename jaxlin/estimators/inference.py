@@ -16,6 +16,7 @@ from jaxlin.estimators.incremental import Incremental
 from jaxlin.estimators.least_squares import ElasticNet, LinearRegression, Ridge
 from jaxlin.estimators.logistic import LogisticRegression
 from jaxlin.estimators.table import Summary, feature_labels
+from jaxlin.estimators.traced import has_tracers
 from jaxlin.losses import Loss, Multinomial, Squared
 from jaxlin.problem.data import Data
 from jaxlin.problem.hessian import fits_in_memory
@@ -58,6 +59,8 @@ def summary(
         What a `sample_weight` of s means: one observation whose variance is divided
         by s, or s identical observations. Rows of zero weight never count.
     """
+    if has_tracers(getattr(model, "coef_", None), X, y, sample_weight, offset):
+        raise inputs.traced_error("summary", "Call it outside, on a concrete fit.")
     _check_arguments(model, errors, level, weights)
     fitted = model.estimator_ if isinstance(model, Incremental) else model
     fitted = fitted._copy(**model._learnt())._checked()

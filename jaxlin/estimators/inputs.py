@@ -8,23 +8,23 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from jaxlin.backend import Array, is_traced, kernel, on_device
+from jaxlin.backend import Array, is_tracer, kernel, namespace, on_device
 from jaxlin.design import Matrix, require_finite
 from jaxlin.devices import adopt, is_device_array, native, to_host
 from jaxlin.estimators import times
+from jaxlin.estimators.traced import has_tracers
+from jaxlin.solvers.minibatches import as_key
 
 
-def refuse_tracers(model: Any, *values: Any) -> None:
-    if is_traced([v for v in values if not isinstance(v, list | np.ndarray)]):
-        raise ValueError(
-            f"{type(model).__name__} needs concrete data, but was called under a JAX "
-            "transformation (jit, vmap or grad). Fit with jaxlin.solve there, or predict "
-            "with a fitted estimator's solution_."
-        )
+def traced_error(what: str, instead: str) -> ValueError:
+    return ValueError(
+        f"{what} needs concrete values, but was called under a JAX transformation "
+        f"(jit, vmap or grad). {instead}"
+    )
 
 
 def _is_plain(values: Any, dimensions: tuple[int, ...]) -> bool:
-    if not (type(values) is np.ndarray or on_device(values)):
+    if not (type(values) is np.ndarray or isinstance(values, jax.Array)):
         return False
     real = values.dtype.kind in "fiub" or values.dtype.name == "bfloat16"
     return real and values.ndim in dimensions and values.size > 0
@@ -76,10 +76,22 @@ def whole_labels(labels: Any, name: str) -> Any:
     return labels
 
 
+def _traced_features(X: Any) -> Any:
+    X = X if isinstance(X, Matrix) or hasattr(X, "nse") else jax.numpy.asarray(X)
+    if len(X.shape) != 2:
+        raise ValueError(
+            f"X must have shape (rows, features), but has shape {X.shape}."
+        )
+    return X
+
+
 def read_features(model: Any, X: Any, reset: bool) -> Any:
     """A 2-D array or sparse matrix. Its values are checked by the first pass over it."""
     if type(X) is not np.ndarray:
-        refuse_tracers(model, X)
+        if has_tracers(X):
+            return validate_data(
+                model, _traced_features(X), reset=reset, skip_check_array=True
+            )
         X = adopt(X) if is_device_array(X) else X
     if _is_plain(X, (2,)) and not hasattr(model, "feature_names_in_"):
         if reset:
@@ -135,6 +147,8 @@ def read_numbers(values: Any, n_rows: int | None, name: str, dtype: Any) -> Arra
         )
     if n_rows is not None:
         _require_rows(values, n_rows, name)
+    if is_tracer(values):
+        return values
     values = values.astype(dtype, copy=False)
     require_finite(values, name)
     return values
@@ -143,11 +157,17 @@ def read_numbers(values: Any, n_rows: int | None, name: str, dtype: Any) -> Arra
 def read_targets(model: Any, y: Any, n_rows: int, several: bool, dtype: Any) -> Array:
     _require_target(model, y)
     y = read_numbers(y, n_rows, "y", dtype)
+    if is_tracer(y) and y.ndim == 2 and not several:
+        if y.shape[1] > 1:
+            raise ValueError(f"y should be a 1d array, but has shape {y.shape}.")
+        return y[:, 0]
     return y if several or y.ndim == 1 else column_or_1d(to_host(y), warn=True)
 
 
 def read_labels(model: Any, y: Any, n_rows: int) -> Array:
     _require_target(model, y)
+    if is_tracer(y):
+        return read_targets(model, y, n_rows, False, None)
     y = whole_labels(y, "y")
     if not (_is_plain(y, (1,)) and y.dtype.kind != "f"):
         y = y if _is_plain(y, (1,)) else column_or_1d(y, warn=True)
@@ -198,14 +218,16 @@ def read_weights(
 ) -> Array:
     if weight is None:
         return None
-    if np.isscalar(weight):
-        weight = np.full(n_rows, weight)
+    if np.isscalar(weight) or (is_tracer(weight) and not weight.ndim):
+        weight = namespace(weight).full(n_rows, weight)
     weight = read_numbers(weight, None, "sample_weight", dtype)
     if weight.ndim != 1:
         raise ValueError(
             f"Sample weights must be 1D array or scalar, not {weight.shape}."
         )
     _require_rows(weight, n_rows, "sample_weight")
+    if is_tracer(weight):
+        return weight
     if weight.min() < 0:
         raise ValueError("Negative values in data passed to sample_weight.")
     if not allow_zero and weight.max() == 0:
@@ -217,8 +239,8 @@ def read_offset(offset: Any, n_rows: int, n_outputs: int, dtype: Any) -> Array:
     """Shaped (rows,) or (outputs, rows)."""
     if offset is None:
         return None
-    if np.isscalar(offset):
-        offset = np.full(n_rows, offset)
+    if np.isscalar(offset) or (is_tracer(offset) and not offset.ndim):
+        offset = namespace(offset).full(n_rows, offset)
     offset = read_numbers(offset, n_rows, "offset", dtype)
     if offset.ndim == 2 and offset.shape[1] != n_outputs:
         raise ValueError(
@@ -232,7 +254,7 @@ def per_feature(values: Any, n_features: int, name: str) -> Array:
     """None, a scalar, or one value for each feature."""
     if values is None:
         return None
-    values = np.asarray(values, float)
+    values = values if is_tracer(values) else np.asarray(values, float)
     if values.shape not in ((), (n_features,)):
         raise ValueError(
             f"{name} has {len(values)} values, but X has {n_features} features."
@@ -240,8 +262,11 @@ def per_feature(values: Any, n_features: int, name: str) -> Array:
     return values[()]
 
 
-def draw_seed(random_state: Any) -> int:
+def draw_seed(random_state: Any) -> Any:
     """One seed from scikit-learn's `random_state`, whichever form it takes."""
     if isinstance(random_state, int | np.integer):
         return int(random_state)
+    if isinstance(random_state, jax.Array):
+        key = as_key(random_state)
+        return key if is_tracer(key) else int(jax.random.bits(key, dtype="uint32")) >> 1
     return int(check_random_state(random_state).randint(2**31 - 1))

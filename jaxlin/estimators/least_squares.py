@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.multiclass import is_multilabel
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, is_tracer
 from jaxlin.estimators import inputs
 from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.classifier import Classifier
@@ -54,7 +54,7 @@ class LinearRegression(Regressor):
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
         if training.y.ndim == 2:
-            self.coef_ = np.atleast_2d(self.coef_)
+            self.coef_ = self.coef_.reshape(len(fits), -1)
         for name in ("rank_", "singular_"):
             self.__dict__.pop(name, None)
         if fits[0].spectrum is not None:
@@ -82,7 +82,11 @@ class _Ridge(Penalised):
 
     def _tasks(self, data: Data) -> list[Task]:
         count = len(data.y)
-        alphas = np.asarray(self.alpha, float).reshape(-1).tolist()
+        alphas = (
+            self.alpha.ravel()
+            if is_tracer(self.alpha)
+            else np.ravel(self.alpha).tolist()
+        )
         if len(alphas) not in (1, count):
             raise ValueError(
                 "Number of targets and number of penalties do not correspond: "
@@ -111,7 +115,9 @@ class RidgeClassifier(Classifier, _Ridge):
 
     def _read_targets(self, y: Any, n_rows: int, weight: Array, dtype: Any) -> Targets:
         y = inputs.unmasked(y, "y")
-        self._multilabel = len(getattr(y, "shape", ())) != 1 and is_multilabel(y)
+        self._multilabel = len(getattr(y, "shape", ())) != 1 and (
+            y.size > len(y) if is_tracer(y) else is_multilabel(y)
+        )
         if not self._multilabel:
             return super()._read_targets(y, n_rows, weight, dtype)
         if self.class_weight is not None:
@@ -183,15 +189,16 @@ class ElasticNet(Regressor, Penalised):
         return super().fit(X, y, sample_weight, offset)
 
     def _tasks(self, data: Data) -> list[Task]:
-        alpha, ratio = self.alpha, self.l1_ratio
-        terms = self._terms(data, alpha * ratio, alpha * (1 - ratio))
+        terms = self._mixed(data, self.alpha, self.l1_ratio)
         starts = enumerate(self._warm_starts(data, len(data.y)))
         return [self._task(Squared(), terms, k, start=start) for k, start in starts]
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
         gaps = [fit.gap for fit in fits]
-        self.dual_gap_ = gaps[0] if len(fits) == 1 else np.array(gaps)
+        self.__dict__.pop("dual_gap_", None)
+        if not training.data.traced:
+            self.dual_gap_ = gaps[0] if len(fits) == 1 else np.array(gaps)
         if len(fits) > 1:
             self.n_iter_ = [fit.n_iter for fit in fits]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin.backend import Array, namespace
+from jaxlin.backend import Array, is_traced, is_tracer, namespace
 from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.classifier import Classifier, log_sigmoids, log_softmax
 from jaxlin.estimators.parameters import NONE, SHARE, estimator, number, one_of
@@ -66,6 +66,12 @@ class LogisticModel(Classifier, Penalised):
     def _l1_share(self, ratio: float | None) -> float:
         """The L1 share that `penalty` and a ratio, which may be unset, agree on."""
         named = _RATIO_OF.get(self.penalty or "none")
+        if is_tracer(ratio):
+            if named is not None:
+                raise ValueError(
+                    f"penalty={self.penalty!r} leaves no l1_ratio to trace."
+                )
+            return ratio
         if named == 1 and ratio == 0:  # as scikit-learn's `get_params` gives them
             warn(
                 "penalty='l1' contradicts l1_ratio=0, which is ignored. Give only one."
@@ -142,6 +148,14 @@ class LogisticRegression(LogisticModel):
 
     def _strength(self) -> float:
         from_c = 1.0 if self.C is None else 1 / self.C
+        if is_traced(self.C, self.alpha):
+            if self.penalty in (None, "none") or (self.C is None) == (
+                self.alpha is None
+            ):
+                raise ValueError(
+                    "To trace C or alpha, give only that one, and a penalty."
+                )
+            return from_c if self.alpha is None else self.alpha
         # scikit-learn's default alpha gives way to C.
         alpha = None if self.C is not None and self.alpha == 1 else self.alpha
         if None not in (self.C, alpha) and not math.isclose(from_c, alpha or 0):
@@ -161,14 +175,13 @@ class LogisticRegression(LogisticModel):
         alpha = self._strength() / data.total
         ratio = self._l1_share(vars(self)["l1_ratio"])
         count, softmax = len(self.classes_), self._uses_softmax()
-        l1, l2 = alpha * ratio, alpha * (1 - ratio)
+        terms = self._mixed(data, alpha, ratio)
         starts = self._warm_starts(data, 1 if count == 2 else count)
         if softmax and count > 2:
-            start = starts[0] and tuple(map(np.array, zip(*starts, strict=True)))
-            return [
-                self._task(Multinomial(count), self._terms(data, l1, l2), start=start)
-            ]
-        terms = self._terms(data, l1, l2)
+            start = starts[0] and tuple(
+                map(namespace(*starts[0]).array, zip(*starts, strict=True))
+            )
+            return [self._task(Multinomial(count), terms, start=start)]
         if softmax:  # a softmax of two classes is the binary model, split between them
             if data.offset is not None or self.bounds is not None:
                 raise ValueError(
@@ -180,6 +193,8 @@ class LogisticRegression(LogisticModel):
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
-        self.n_iter_ = np.array([fit.n_iter for fit in fits], np.int32)
+        self.n_iter_ = namespace(self.coef_).array(
+            [fit.n_iter for fit in fits], np.int32
+        )
         if self._uses_softmax() and len(self.classes_) == 2:
             self.coef_, self.intercept_ = self.coef_ / 2, self.intercept_ / 2

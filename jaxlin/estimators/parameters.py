@@ -8,22 +8,28 @@ from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any, NamedTuple, dataclass_transform
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import is_traced
-from jaxlin.estimators.inputs import refuse_tracers
+from jaxlin.backend import is_traced, is_tracer, on_device
 
 
 class Rule(NamedTuple):
     allows: Callable[[Any], bool]
     wording: str
     numeric: bool = False  # whether `sweep` may vary it
+    #: If it may be traced: the numbers of axes that it may have, and its valid entries.
+    axes: tuple[int, ...] = ()
+    inside: Any = None
 
     def __or__(self, other: "Rule") -> "Rule":
         return Rule(
             lambda value: self.allows(value) or other.allows(value),
             f"{self.wording} or {other.wording}",
             self.numeric or other.numeric,
+            self.axes + other.axes,
+            self.inside or other.inside,
         )
 
     def means(self, text: str) -> "Parameter":
@@ -36,14 +42,15 @@ class Parameter(NamedTuple):
 
 
 def number(low: float = 0, high: float = math.inf, ends: str = "[)") -> Rule:
-    def allows(value: Any) -> bool:
-        real = type(value) is float or isinstance(value, Real)
-        if not real:
-            return False
-        above = value > low or (value == low and ends[0] == "[")
-        return above and (value < high or (value == high and ends[1] == "]"))
+    def inside(value: Any) -> Any:
+        above = value >= low if ends[0] == "[" else value > low
+        return above & (value <= high if ends[1] == "]" else value < high)
 
-    return Rule(allows, f"a float in the range {ends[0]}{low}, {high}{ends[1]}", True)
+    def allows(value: Any) -> bool:
+        return (type(value) is float or isinstance(value, Real)) and inside(value)
+
+    wording = f"a float in the range {ends[0]}{low}, {high}{ends[1]}"
+    return Rule(allows, wording, True, (0,), inside)
 
 
 def integer(low: float = 1) -> Rule:
@@ -76,7 +83,13 @@ def array_of(entry: Rule) -> Rule:
             return False
         return entry.allows(float(values.min())) and entry.allows(float(values.max()))
 
-    return Rule(allows, f"an array in which each value is {entry.wording}")
+    return Rule(
+        allows,
+        f"an array in which each value is {entry.wording}",
+        False,
+        (1,),
+        entry.inside,
+    )
 
 
 def instance(kind: Any, wording: str) -> Rule:
@@ -94,7 +107,7 @@ _BOUNDS = Rule(
     lambda pair: (
         isinstance(pair, tuple | list)
         and len(pair) == 2
-        and all(map(_LIMIT.allows, pair))
+        and all(is_tracer(side) or _LIMIT.allows(side) for side in pair)
     ),
     "a pair (lower, upper)",
 )
@@ -160,7 +173,7 @@ SHARED = {
     "random_state": (
         NONE
         | integer(0)._replace(numeric=False)
-        | instance(np.random.RandomState, "a RandomState")
+        | instance(np.random.RandomState | jax.Array, "a RandomState or a PRNG key")
     ).means("Seeds the stochastic solvers. The others use no randomness."),
     "rule": one_of("best", "one_se").means(
         "'one_se' picks the strongest penalty within one standard error of the best score."
@@ -208,9 +221,12 @@ def estimator[T: type](cls: T) -> T:
     return cls
 
 
-def check_parameters(model: Any, names: Iterable[str] | None = None) -> dict[str, str]:
-    """Also puts defaults in place of any placeholders, which it returns."""
-    kind, settings, placeholders = type(model), vars(model), {}
+def check_parameters(model: Any, names: Iterable[str] | None = None) -> dict[str, Any]:
+    """Also puts working values in place of some, and returns those as they were given.
+
+    A placeholder becomes the default, and a traced number that is out of range NaN.
+    """
+    kind, settings, given = type(model), vars(model), {}
     for name in names or model._table:
         default = getattr(kind, name)
         value = settings.get(name, default)
@@ -218,11 +234,25 @@ def check_parameters(model: Any, names: Iterable[str] | None = None) -> dict[str
             continue
         rule = model._table[name].rule
         if type(value) is str and value in _PLACEHOLDERS and name != "offset_column":
-            placeholders[name], settings[name] = value, default
-        elif not rule.allows(value):
-            refuse_tracers(model, value)
+            given[name], settings[name] = value, default
+        elif rule.allows(value):
+            continue
+        elif is_traced(value):
+            numbers = jnp.asarray(value) if rule.axes else None
+            if numbers is None or numbers.ndim not in rule.axes:
+                raise ValueError(
+                    f"The {name!r} parameter of {kind.__name__} must be {rule.wording}, "
+                    f"which the traced {value!r} cannot be. Make it a static argument."
+                )
+            given[name], settings[name] = (
+                value,
+                jnp.where(rule.inside(numbers), numbers, np.nan),
+            )
+        elif on_device(value) and not value.ndim and rule.allows(value.item()):
+            given[name], settings[name] = value, value.item()
+        else:
             raise ValueError(
                 f"The {name!r} parameter of {kind.__name__} must be {rule.wording}. "
                 f"Got {value!r} instead."
             )
-    return placeholders
+    return given

@@ -6,7 +6,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from jaxlin.backend import Array
-from jaxlin.estimators import inputs
+from jaxlin.estimators import inputs, traced
 from jaxlin.estimators.base import LinearModel
 from jaxlin.estimators.training import Targets, Training
 from jaxlin.problem.task import Fit
@@ -43,6 +43,9 @@ class Regressor(RegressorMixin, LinearModel):
 
     def _score(self, y: Any, predicted: Array, weight: Any) -> float:
         return r2_score(y, predicted, sample_weight=weight)
+
+    def _traced_score(self, y: Any, predicted: Array, weight: Any) -> Array:
+        return traced.r_squared(y, predicted, weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

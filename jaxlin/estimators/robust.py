@@ -51,7 +51,9 @@ class HuberRegressor(Regressor, Penalised):
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
-        self.scale_ = float(fits[0].sigma or 0.0)
+        self.scale_ = (
+            fits[0].sigma if training.data.traced else float(fits[0].sigma or 0.0)
+        )
         self.outliers_ = training.data.unpadded(abs(fits[0].slopes[0]) >= self.epsilon)
 
 
@@ -83,9 +85,7 @@ class QuantileRegressor(Regressor, Penalised):
     }
 
     def _tasks(self, data: Data) -> list[Task]:
-        terms = self._terms(
-            data, self.alpha * self.l1_ratio, self.alpha * (1 - self.l1_ratio)
-        )
+        terms = self._mixed(data, self.alpha, self.l1_ratio)
         return [
             self._task(losses.Quantile(self.quantile), terms)._replace(method="auto")
         ]

@@ -9,13 +9,12 @@ from sklearn.utils.metaestimators import available_if
 
 from jaxlin import losses
 from jaxlin.backend import Array, clip, namespace
-from jaxlin.devices import native
 from jaxlin.estimators import inputs
 from jaxlin.estimators.classifier import Classifier, log_sigmoids
 from jaxlin.estimators.parameters import estimator, one_of
 from jaxlin.estimators.regressor import Regressor
 from jaxlin.estimators.stochastic import StochasticModel
-from jaxlin.estimators.training import Targets, Training
+from jaxlin.estimators.training import Training
 from jaxlin.problem.data import Data
 from jaxlin.problem.task import Fit
 
@@ -61,7 +60,9 @@ class SGDRegressor(Regressor, StochasticModel):
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
-        self.intercept_ = np.array([self.intercept_], self.dtype)
+        self.intercept_ = namespace(self.coef_).array(
+            [self.intercept_], self.coef_.dtype
+        )
 
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
@@ -121,6 +122,21 @@ class SGDClassifier(Classifier, StochasticModel):
     def _strata(self, data: Data) -> Array:
         return data.y.argmax(axis=0) if len(data.y) > 1 else data.y[0]
 
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        classes: Any = None,
+    ) -> Self:
+        """Fit the model. `classes` lists the labels, which a traced y cannot show."""
+        start = coef_init, intercept_init
+        return self._fit(X, y, sample_weight, offset, start=start, classes=classes)
+
     def partial_fit(
         self,
         X: Any,
@@ -147,36 +163,25 @@ class SGDClassifier(Classifier, StochasticModel):
         known = vars(self).get("classes_")
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        if classes is not None:
-            self.classes_ = native(np.unique(inputs.whole_labels(classes, "classes")))
-        if known is not None and not np.array_equal(known, self.classes_):
+        listed = (
+            known
+            if classes is None
+            else np.unique(inputs.whole_labels(classes, "classes"))
+        )
+        if known is not None and not np.array_equal(known, listed):
             raise ValueError(
                 f"`classes={classes}` is not the same as on last call to partial_fit, "
                 f"was: {known}"
             )
-        if len(self.classes_) < 2:
-            raise ValueError(f"classes must list at least 2 classes, not {classes}.")
         if self.class_weight == "balanced":
             raise ValueError(
                 "class_weight 'balanced' is not supported for partial_fit, since a chunk's "
                 "shares may not be the whole's. Give the weights as a dict."
             )
-        self._classes_given = True
+        self._given = {"classes": listed}
         training = self._read(X, y, sample_weight, offset, first)
-        del self._classes_given
+        del self._given
         return training
-
-    def _read_targets(self, y: Any, n_rows: int, weight: Array, dtype: Any) -> Targets:
-        if "_classes_given" not in vars(self):
-            return super()._read_targets(y, n_rows, weight, dtype)
-        y = inputs.read_labels(self, y, n_rows)
-        unknown = ~np.isin(y, self.classes_)
-        if unknown.any():
-            raise ValueError(
-                f"y has labels that are not in classes: {np.unique(y[unknown])}."
-            )
-        codes = np.searchsorted(self.classes_, y)
-        return self._weighted_targets(y, codes, weight, dtype)
 
     def _log_probability(self, z: Array) -> Array:
         if self.loss != "modified_huber":

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, is_traced, namespace
+from jaxlin.core.tasks import fit_traced
 from jaxlin.design import staging
 from jaxlin.devices import adopt, is_device_array, to_host
 from jaxlin.estimators import inputs
@@ -22,7 +23,7 @@ from jaxlin.problem.data import Data
 from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Tick, progress
 from jaxlin.runtime.fit import fitting
-from jaxlin.solvers.sgd import SGD
+from jaxlin.solvers.sgd import SGD, UntilStalled
 from jaxlin.solvers.sgd.runs import Passes, Run, RunningMoments, for_steps
 
 
@@ -36,13 +37,34 @@ class StochasticModel(StochasticSettings):
         return np.zeros(data.matrix.shape[0], int)
 
     def _read(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any, reset: bool = True
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        offset: Any,
+        reset: bool = True,
+        traced: bool = False,
     ) -> Training:
-        if is_device_array(X):
-            inputs.refuse_tracers(self, X)
-            X = adopt(X)
-        with staging.beside(X):  # so that host data is not moved to an accelerator
-            return super()._read(X, y, sample_weight, offset, reset)
+        X = adopt(X) if is_device_array(X) else X
+        # Host data is not to be moved to an accelerator.
+        with contextlib.nullcontext() if traced else staging.beside(X):
+            return super()._read(X, y, sample_weight, offset, reset, traced)
+
+    def _traced_fits(self, training: Training) -> list[Fit]:
+        if self.early_stopping:
+            raise ValueError(
+                "early_stopping is not available under a JAX transformation."
+            )
+        solver = UntilStalled(**vars(self._solver(draw_seed(self.random_state))))
+        parts = []
+        for part, targets in training.parts(training.data):
+            runs = self._runs(part, solver, False)[targets]
+            # This loss is a mean over the rows, and that of `solve` over their weights.
+            terms = runs[0].task.penalty.scaled(part.matrix.shape[0] / part.total)
+            parts += [(part, run.task._replace(penalty=terms)) for run in runs]
+        for name in "loss_curve_", "t_", "state_":  # of an earlier fit
+            self.__dict__.pop(name, None)
+        return fit_traced(parts, solver)
 
     @contextlib.contextmanager
     def _running(self, training: Training) -> Iterator[int]:
@@ -54,8 +76,8 @@ class StochasticModel(StochasticSettings):
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be set when penalty is 'elasticnet'.")
         alpha = 0.0 if self.penalty in (None, "none") else self.alpha
-        ratio = {"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty or "") or 0.0
-        terms = self._terms(data, alpha * ratio, alpha * (1 - ratio))
+        ratios: Any = {"l1": 1.0, "elasticnet": self.l1_ratio}
+        terms = self._mixed(data, alpha, ratios.get(self.penalty, 0.0))
         if terms.l1 is None and self.penalty in ("l1", "elasticnet"):
             terms = terms.replace(l1=0.0)  # so that every strength shares one kernel
         count = len(data.y)
@@ -177,6 +199,10 @@ class StochasticModel(StochasticSettings):
     def _partial_fit(
         self, X: Any, y: Any, sample_weight: Any, offset: Any, **known: Any
     ) -> Self:
+        if self._is_traced(X, y, sample_weight, offset):
+            raise inputs.traced_error(
+                "partial_fit", "Use fit with warm_start=True there."
+            )
         with self._drafting() as draft:
             if draft.early_stopping:
                 raise ValueError("early_stopping should be False with partial_fit.")
@@ -202,13 +228,14 @@ class StochasticModel(StochasticSettings):
         """Make `coef_init` and `intercept_init` the model that a warm start resumes."""
         coef = inputs.unmasked(coef, "coef_init")
         intercept = inputs.unmasked(intercept, "intercept_init")
+        xp = namespace(coef, intercept) if is_traced(coef, intercept) else np
         coef = (
-            np.zeros((count, n_features)) if coef is None else np.asarray(coef, float)
+            xp.zeros((count, n_features)) if coef is None else xp.asarray(coef, float)
         )
         intercept = (
-            np.zeros(count) if intercept is None else np.asarray(intercept, float)
+            xp.zeros(count) if intercept is None else xp.asarray(intercept, float)
         )
-        if np.atleast_2d(coef).shape != (count, n_features):
+        if xp.atleast_2d(coef).shape != (count, n_features):
             raise ValueError("Provided coef_init does not match dataset.")
         if intercept.size != count:
             raise ValueError("Provided intercept_init does not match dataset.")
@@ -228,12 +255,12 @@ class StochasticModel(StochasticSettings):
 
         `offset` is added to each row's linear prediction. Predictions then need one too.
         """
-        with self._drafting() as draft:
-            training = draft._read(X, y, sample_weight, offset)
-            if coef_init is not None or intercept_init is not None:
-                shape = training.X.shape[1], len(training.data.y)
-                draft._start_from(coef_init, intercept_init, *shape)
-                draft.warm_start = True
-            draft._fit_models(training, [draft], lambda: None)
-            draft.warm_start = self.warm_start
-        return self
+        return self._fit(X, y, sample_weight, offset, start=(coef_init, intercept_init))
+
+    def _fit_one(self, training: Training) -> None:
+        warm, start = self.warm_start, self._given.get("start", ())
+        if any(part is not None for part in start):
+            self._start_from(*start, training.X.shape[1], len(training.data.y))
+            self.warm_start = True
+        super()._fit_one(training)
+        self.warm_start = warm

@@ -4,6 +4,7 @@ import math
 from dataclasses import KW_ONLY
 from typing import Any
 
+from jaxlin.backend import is_traced
 from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.parameters import (
     BOOL,
@@ -84,7 +85,7 @@ class StochasticSettings(Penalised):
     }
 
     def _solver(self, seed: int) -> SGD:
-        if self.optimizer is None:
+        if self.optimizer is None and not is_traced(self.eta0, self.alpha):
             if self.learning_rate != "optimal" and not self.eta0:
                 raise ValueError(
                     f"eta0 must be > 0 with learning_rate={self.learning_rate!r}."
@@ -97,7 +98,7 @@ class StochasticSettings(Penalised):
                     "since the step is 1 / (alpha·t)."
                 )
         return SGD(
-            self.tol or 0.0,
+            0.0 if self.tol is None else self.tol,
             self.max_iter,
             self.optimizer,
             self.learning_rate,

@@ -4,9 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from jaxlin.backend import Array
+from jaxlin.backend import Array, namespace
 from jaxlin.devices import to_host
 from jaxlin.problem.data import Data
 from jaxlin.problem.task import Fit
@@ -46,9 +44,10 @@ class Training(NamedTuple):
         if self.class_factors is None:
             yield data, slice(None)
             return
-        y, weight = to_host(data.y), to_host(data.weight)
+        y, weight = data.y, data.weight
+        y, weight = (y, weight) if data.traced else (to_host(y), to_host(weight))
         for k, factor in enumerate(self.class_factors):
-            own = np.where(y[k] > 0, factor, 1).astype(y.dtype)
+            own = namespace(y).where(y[k] > 0, factor, 1).astype(y.dtype)
             own = own if weight is None else own * weight
             yield data.replace(weight=own), slice(k, k + 1)
 

@@ -39,7 +39,8 @@ def climb(
     """`best` came from the first of the `rungs`. Returns the best of all, and the steps."""
     if ladder.xp is not np:  # all the rungs that a trace has share one loop
         if Rung("barrier") in rungs:
-            return repairs.from_inside(ladder, best, steps)
+            best, steps = repairs.from_inside(ladder, best, steps)
+            return repairs.kept_inside(ladder, best), steps
         return ladder.ascend(best, steps, len(rungs) > 1)
     for height, rung in enumerate(rungs):
         if height:
@@ -53,4 +54,4 @@ def climb(
         repairs.seek_escape(ladder, best)
     if ladder.escape.any() and steps < ladder.max_iter:
         return repairs.moderated(ladder, best, steps)
-    return best, steps
+    return repairs.kept_inside(ladder, best), steps

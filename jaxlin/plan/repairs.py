@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.backend import Array, choose, loop, pick, put
+from jaxlin.backend import Array, choose, in_float32, loop, pick, put
 from jaxlin.judge.balance import granted_by_columns
 from jaxlin.judge.separation import may_escape, spent_rows
 from jaxlin.judge.verdict import prediction_error
@@ -70,10 +70,6 @@ def from_inside(ladder: Ladder, best: Answer, steps: Array) -> tuple[Answer, Arr
     start = ladder.opened(pick(edge.any(), given.origin(), best.theta))
     first = _Barrier(start, given.objective(start.theta), steps, True, 1)
     answer, size, steps, *_ = loop(xp, lambda last: last.going, lowered, first)
-    if lifts:  # float32's intercept is rounded away from the edge
-        lowest = xp.where(edge, given.predict(answer.theta), np.inf).min()
-        lift = xp.maximum(3 * blur * prediction_error(answer.theta, *sizes) - lowest, 0)
-        answer = answer._replace(theta=put(answer.theta, -1, answer.theta[-1] + lift))
     ladder.problem, ladder.barrier = (
         given.replace(y=given.y + size * edge),
         size * share,
@@ -81,6 +77,23 @@ def from_inside(ladder: Ladder, best: Answer, steps: Array) -> tuple[Answer, Arr
     return ladder.judged(answer.theta) if xp is np else answer._replace(
         verdict=ladder.biased(answer.verdict)
     ), steps
+
+
+def kept_inside(ladder: Ladder, best: Answer) -> Answer:
+    """With an intercept that keeps the rows in the loss's domain, once rounded to float32."""
+    problem, xp, theta = ladder.problem, ladder.xp, best.theta
+    design = problem.design
+    if not (ladder.single and design.intercept and problem.loss.has_edge):
+        return best
+    coef, intercept = design.model(theta, ladder.shift)
+    rounded = design.unknowns(in_float32(coef), intercept, ladder.shift)
+    z = xp.minimum(problem.predict(theta), problem.predict(rounded))
+    error = prediction_error(
+        theta, problem.rough_squares(), design.offset_of_unknowns()
+    )
+    margin = 2.0**-24 * abs(intercept) + 2.0**29 * error
+    lift = xp.maximum(margin - xp.where(problem.weight > 0, z, np.inf).min(), 0)
+    return best._replace(theta=put(theta, -1, theta[-1] + lift))
 
 
 def moderated(ladder: Ladder, best: Answer, steps: int) -> tuple[Answer, int]:

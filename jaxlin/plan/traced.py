@@ -29,10 +29,8 @@ def plan_of(problem: Problem, named: Solver | None) -> Plan:
     return Plan((Rung(type(named).__name__),))
 
 
-def tolerance(problem: Problem, named: Solver | None) -> Array:
-    return jnp.maximum(
-        Solver.tol if named is None else named.tol, resolution(problem.design.eps)
-    )
+def tolerance(problem: Problem, asked: Array) -> Array:
+    return jnp.maximum(asked, resolution(problem.design.eps))
 
 
 def scaled(problem: Problem, alpha: Array) -> Problem:
@@ -47,21 +45,22 @@ class Route:
     """What the fits to one problem share. With `several`, its Gram matrix is exact."""
 
     def __init__(
-        self, whole: Problem, named: Solver | None, centred: bool, several: bool
+        self,
+        whole: Problem,
+        named: Solver | None,
+        limits: tuple[Array, int | None],
+        centred: bool,
+        several: bool,
     ) -> None:
-        rung = plan_of(whole, named).routes[0]
-        self.whole, self.tol, self.space, self.summary = (
-            whole,
-            tolerance(whole, named),
-            None,
-            None,
-        )
+        rung, (tol, max_iter) = plan_of(whole, named).routes[0], limits
+        self.whole, self.tol = whole, tolerance(whole, tol)
+        self.space = self.summary = None
         self.problem = problem = whole
         if "row space" in rung.reductions:
             self.space = traced_row_space(whole, centred)
             self.problem = problem = self.space.problem(whole)
         design = problem.design
-        self.solver = named or solver_of(rung, Solver.tol, None, is_factored(design))
+        self.solver = named or solver_of(rung, self.tol, max_iter, is_factored(design))
         if "gram" in rung.reductions:
             self.gram = gram.gram_of(problem, several)
             self.summary = gram.at_constant(problem, self.gram)

@@ -94,6 +94,10 @@ def factored_inverse(
             free,
         )
 
+    if xp is not np and not (design.matrix.picks_rows or design.matrix.sparse):
+        # A block's products would send a whole gradient for each column between devices.
+        return diagonal_inverse(design, curvature, ridge, free)
+
     # Columns that the ridge holds least are those that can nearly cancel.
     squares, outputs = design.squares(curvature.diagonal()), design.outputs or 1
     loose = free * squares**2 / (ridge + _NULL * squares + 1e-300)

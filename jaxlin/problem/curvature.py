@@ -141,8 +141,47 @@ class _PreciseSoftmax(Softmax):
         return super().times(move - (self.probability * move).sum(-2, keepdims=True))
 
 
+class Coupled(Curvature):
+    """A matrix for each row, so `weight` has the shape (outputs, outputs, rows)."""
+
+    @classmethod
+    def of(cls, curvature: Array, weight: Array) -> "Coupled":
+        return cls(curvature * weight)
+
+    def times(self, move: Array) -> Array:
+        return (self.weight * move[..., None, :, :]).sum(axis=-2)
+
+    def without(self, dropped: Array) -> Self:
+        return self.replace(weight=self.weight * (~dropped & ~dropped[:, None]))
+
+    def raised(self, extra: Array, weight: Array) -> Self:
+        identity = np.eye(len(self.weight))[..., None]
+        return self.replace(weight=self.weight + identity * (extra * weight))
+
+    def plus(self, factor: Array, weight: Array) -> Self:
+        return self.raised(factor, weight)
+
+    def of_levels(self) -> Array:
+        return self.weight.sum(axis=-1)
+
+    def diagonal(self) -> Array:
+        return abs(self.weight.diagonal().T)
+
+    def gram(self, design: Design, sample: int | None = None) -> Array:
+        xp, k, width = design.namespace(), len(self.weight), design.width
+        # A Gram matrix takes no negative weights.
+        parts = xp.maximum(xp.stack([self.weight, -self.weight]), 0).reshape(
+            2 * k * k, -1
+        )
+        grams = stack_map(xp, lambda part: sampled_gram(design, part, sample), parts)
+        blocks = xp.subtract(*grams.reshape(2, k, k, width, width))
+        return blocks.transpose(0, 2, 1, 3).reshape(k * width, k * width)
+
+
 def curvature_type(loss: Loss) -> type[Curvature]:
-    return Softmax if isinstance(loss, Multinomial) else Curvature
+    if isinstance(loss, Multinomial):
+        return Softmax
+    return Coupled if loss.n_outputs else Curvature
 
 
 def total(a: Array, b: Array) -> Array:

@@ -49,6 +49,7 @@ class Data:
     #: What was taken from each column before the matrix came here, if anything.
     offsets: Array = None
     blur: Array = 0.0  # each column's errors from earlier work, in units of eps
+    traced: bool = False  # under a JAX transformation, so that no value can be read
     shared: bool = False  # it serves several calls, which may share costly sums
     #: By the penalty's pattern. They hold for any weights, so folds share them.
     row_spaces: dict[bytes, Any] = dataclasses.field(default_factory=dict)
@@ -58,13 +59,13 @@ class Data:
         if self.on_device:
             rows = self.y, self.weight, self.offset
             self.y, self.weight, self.offset = like_rows(self.matrix.device_array, rows)
-        elif namespace(self.y, self.weight, self.offset) is not np:
+        elif namespace(self.y, self.weight, self.offset) is not np and not self.traced:
             rows = self.y, self.weight, self.offset
             self.y, self.weight, self.offset = map(to_host, rows)
 
     def unpadded(self, values: Array) -> Array:
         """`values` on the host, without the padding along their last axis."""
-        values = to_host(values)
+        values = values if self.traced else to_host(values)
         return values if values is None or self.real is None else values[..., self.real]
 
     def replace(self, **changes: Any) -> Self:
@@ -83,7 +84,7 @@ class Data:
         """The sum of the weights."""
         if self.weight is None:
             return float(self.matrix.shape[0])
-        return float(fetch(self.weight.sum()))
+        return self.weight.sum() if self.traced else float(fetch(self.weight.sum()))
 
     @functools.cached_property
     def shares(self) -> Array:
@@ -205,7 +206,8 @@ class Data:
         count = len(ones) if self.real is None else int(self.real.sum())
         mean = matrix.tdot(self.shares)
         squares = matrix.squares(ones) - mean * (2 * matrix.tdot(ones) - count * mean)
-        return np.sqrt(np.maximum(squares, 0))
+        xp = namespace(squares)
+        return (squares > 0) * xp.sqrt(xp.where(squares > 0, squares, 1))
 
     def squares(self) -> Array:
         """The Gram matrix's diagonal. Computing it also checks the matrix's values."""

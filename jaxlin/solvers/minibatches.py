@@ -127,6 +127,13 @@ def lowered(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(lower, tree)
 
 
+def as_key(seed: Array) -> Array:
+    """From an integer, or a PRNG key of either kind."""
+    if jnp.issubdtype(jnp.asarray(seed).dtype, jax.dtypes.prng_key):
+        return seed
+    return jax.random.wrap_key_data(seed) if jnp.ndim(seed) else jax.random.key(seed)
+
+
 def usual_batch(n_rows: int) -> int:
     """The default batch where a step has little fixed cost."""
     return 16 if n_rows <= 2**12 else 32 if n_rows <= 2**15 else 128

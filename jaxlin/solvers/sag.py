@@ -26,7 +26,7 @@ from jaxlin.problem.problem import Problem
 from jaxlin.problem.regulariser import Regulariser
 from jaxlin.solvers import scaling
 from jaxlin.solvers.base import Solver, State, Step, first_state
-from jaxlin.solvers.minibatches import Table, capacity_for, lowered, row_norms
+from jaxlin.solvers.minibatches import Table, as_key, capacity_for, lowered, row_norms
 
 _LEAST_STEPS = 64  # in an epoch, so that tiny data does not run out of them
 
@@ -110,7 +110,7 @@ class SAGA(Solver):
         if xp is np:
             rng = np.random.default_rng(self.seed)
             return rng.permutation(n), lambda _: rng.integers(n_batches, size=count)
-        key = jax.random.key(self.seed)
+        key = as_key(self.seed)
         return jax.random.permutation(key, n), lambda epoch: jax.random.randint(
             jax.random.fold_in(key, epoch), (count,), 0, n_batches
         )

@@ -4,7 +4,6 @@ import pickle
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -48,28 +47,6 @@ def test_the_solution_gives_the_linear_predictions(model, classes):
     z = jax.jit(jl.Solution.predict)(model.fit(X, y).solution_, X)
     assert_allclose(z, (X @ model.coef_.T + model.intercept_).squeeze(), atol=1e-4)
     assert model.solution_.converged
-
-
-@each(ALL)
-def test_fit_under_a_transformation_points_to_solve(model):
-    X, y = make_data(model)
-    for traced, argument in [
-        (jax.jit(lambda X: model.fit(X, y).coef_), X),
-        (jax.vmap(lambda y: model.fit(X, y).coef_), y[None]),
-        (jax.grad(lambda s: model.fit(X, y, s).coef_.sum()), np.ones(60)),
-    ]:
-        with pytest.raises(ValueError, match="jaxlin.solve"):
-            traced(argument)
-
-
-def test_traced_parameters_and_predictions_point_the_way_too():
-    X, y = make_data()
-    with pytest.raises(ValueError, match="jaxlin.solve"):
-        jax.grad(lambda alpha: jl.Ridge(alpha).fit(X, y).intercept_)(1.0)
-    with pytest.raises(ValueError, match="jaxlin.solve"):
-        jax.jit(lambda a: jl.sweep(jl.Ridge(), X, y, alpha=a).coef_)(jnp.ones(2))
-    with pytest.raises(ValueError, match="solution_"):
-        jax.jit(jl.Ridge().fit(X, y).predict)(X)
 
 
 @each([jl.LogisticRegression(max_iter=1), jl.LogisticRegressionCV(Cs=2, max_iter=1)])

@@ -65,8 +65,12 @@ class Goal:
     def blurred_losses(self, theta, eps=EPS):
         """The rows' losses, averaged over rounding the predictions up and down."""
         z, blur = self.predict(theta), self.blur(theta, eps)
-        blur[:, 1::2] *= -1  # a softmax would not notice a common shift
-        return (row_losses(self, z + blur) + row_losses(self, z - blur)) / 2
+        # A softmax would not notice a common shift, so each class moves against the rest.
+        moves = (blur * signs for signs in 2 * np.eye(z.shape[1]) - 1)
+        sums = [
+            row_losses(self, z + move) + row_losses(self, z - move) for move in moves
+        ]
+        return np.max(sums, axis=0) / 2
 
     def rounding_cost(self, theta, eps=EPS):
         exact = row_losses(self, self.predict(theta))

@@ -1,6 +1,6 @@
 """Stochastic gradient descent: its settings, and the steps and batch that they imply."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,10 @@ from jaxlin.backend import Array, clip, kernel, namespace, pick, resolution, sta
 from jaxlin.design import Design, staging
 from jaxlin.problem.problem import Problem
 from jaxlin.solvers import scaling
-from jaxlin.solvers.base import Solver, State, Step, first_state
+from jaxlin.solvers.base import Result, Solver, State, Step, first_state
 from jaxlin.solvers.minibatches import (
     Table,
+    as_key,
     capacity_for,
     least_batch,
     lowered,
@@ -42,6 +43,7 @@ class SGD(Solver):
         Step in scaled coordinates. The objective is the same.
     average : bool or int
         Answer with the mean of the iterates from this many rows on.
+    seed : int or PRNG key
     """
 
     tol: Array = 1e-3
@@ -55,6 +57,8 @@ class SGD(Solver):
     shuffle: bool = static(default=True)
     n_iter_no_change: Array = 5
     seed: Array = 0
+
+    until_stalled: ClassVar[bool] = False
 
     def check(self, problem: Problem) -> None:
         self.require(self.learning_rate in SCHEDULES, f"a learning_rate in {SCHEDULES}")
@@ -70,11 +74,11 @@ class SGD(Solver):
         setup = Setup(self, problem, squares, n, n)
         scales = loss_scales(problem, problem.predict(problem.origin()))
         alpha = (penalty.l2 if penalty.l1 is None else penalty.l2 + penalty.l1).max()
-        solver = self.replace(tol=self.tol**2)
+        solver = self if self.until_stalled else self.replace(tol=self.tol**2)
         descent, iterate, stride = setup.launch(solver, problem, scales, alpha, theta)
         order = shuffle = jnp.arange(n, dtype="int32")
         if self.shuffle:
-            shuffle = jax.random.permutation(jax.random.key(self.seed), order)
+            shuffle = jax.random.permutation(as_key(self.seed), order)
 
         def step(state: State) -> State:
             iterate, order = state.work
@@ -85,9 +89,22 @@ class SGD(Solver):
             value, optimality, _ = measure(problem, answer, squares, scales)
             optimality = jnp.where(jnp.isfinite(value), optimality, jnp.nan)
             done = optimality <= jnp.maximum(self.tol, resolution(design.eps) / 10)
+            if self.until_stalled:
+                done = Monitor(*iterate.monitor).settled > 0
             return State(answer, optimality, done, (iterate, order))
 
         return step, first_state(theta, (iterate, order))
+
+
+class UntilStalled(SGD):
+    """With the estimators' stopping rule: the objective no longer falls by `tol`."""
+
+    until_stalled = True
+
+    def run(self, problem: Problem, theta: Array) -> Result:
+        result = super().run(problem, theta)
+        settled = Monitor(*result.work[0].monitor).settled > 0
+        return result._replace(converged=settled & jnp.isfinite(result.optimality))
 
 
 class Setup:
@@ -146,6 +163,10 @@ class Setup:
         pull = penalty.slope(theta)
         inner = None
         if solver.optimizer is not None:
+            if penalty.separable and not penalty.smooth:
+                # Learning the pull by its own short steps would hold every zero for epochs.
+                gradient = problem.gradient(problem.probe(problem.offset, theta)[1])
+                pull = (penalty.violation(theta, gradient) - gradient).astype(dtype)
             inner = solver.optimizer.init(jnp.asarray(theta / metric**0.5))
         elif self.least > 1 and solver.batch_size is None:
             inner = 0 * theta

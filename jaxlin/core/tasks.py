@@ -1,0 +1,180 @@
+"""The estimators' tasks under a trace, as calls of the program that `solve` runs."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxlin.backend import Array, loop
+from jaxlin.core.inputs import Inputs
+from jaxlin.core.solution import Solution
+from jaxlin.core.solve import solution_of
+from jaxlin.losses import Huber
+from jaxlin.penalties import Separable
+from jaxlin.problem.data import Data
+from jaxlin.problem.task import Fit, Task
+from jaxlin.solvers import Solver
+
+_ROUNDS = 60
+_SETTLED = 1e-5  # the error in log σ, or the objective's slope in it
+
+
+class _Strengths(Separable):
+    """A task's terms as a penalty, which `alpha` multiplies."""
+
+    l1: Array = None
+    l2: Array = 0.0
+    intercept_l1: Array = 0.0
+    intercept_l2: Array = 0.0
+
+    def strengths(self) -> tuple[Array, Array]:
+        return None if self.l1 is None else self.alpha * self.l1, self.alpha * self.l2
+
+    def on_intercept(self, factor: Array) -> tuple[Array, Array]:
+        return self.alpha * self.intercept_l1, self.alpha * self.intercept_l2
+
+
+def _one_or_stacked(values: list[Any]) -> tuple[Any, int | None]:
+    """And the axis to map over. What is not mapped over, the fits share the work on."""
+    if all(value is values[0] for value in values):
+        return values[0], None
+    return jax.tree.map(lambda *each: jnp.stack(each), *values), 0
+
+
+def fit_traced(
+    parts: list[tuple[Data, Task]], solver: Solver | None = None
+) -> list[Fit]:
+    """As one batch. The data may differ in its weights, and the tasks in their numbers."""
+    (data, first), tasks = parts[0], [task for _, task in parts]
+    given = isinstance(data.offset, np.ndarray | jax.Array) and data.offset.ndim == 2
+    offsets = data.offset if given and not first.loss.n_outputs else None
+
+    def fit(y: Array, offset: Array, weight: Array, terms: Any, start: Any) -> Any:
+        own = terms.on_intercept or (0.0, 0.0)
+        penalty = _Strengths(
+            1.0, terms.l1, terms.l2, *own, lower=terms.lower, upper=terms.upper
+        )
+        init = start and Solution(start[0].T, start[1], None, None, None)
+        rest = (
+            weight,
+            offset,
+            data.intercept,
+            float(not data.centre),
+            None,
+            solver,
+            init,
+        )
+        inputs = Inputs.of(
+            data.matrix,
+            y,
+            first.loss,
+            penalty,
+            *rest,
+            tol=first.tol,
+            max_iter=first.max_iter,
+        )
+        return (
+            _with_scale(inputs)
+            if first.joint_scale
+            else (solution_of(inputs), None, None)
+        )
+
+    shared = None if data.offset is None else data.offset.T
+    arguments, axes = zip(
+        (data.y, 0),
+        (shared, None) if offsets is None else (offsets, 0),
+        _one_or_stacked([data.weight for data, _ in parts]),
+        _one_or_stacked([task.penalty for task in tasks]),
+        _one_or_stacked([task.start for task in tasks]),
+        strict=True,
+    )
+    if len(tasks) == 1:
+        found = [
+            fit(
+                *(
+                    a if axis is None else a[0]
+                    for a, axis in zip(arguments, axes, strict=True)
+                )
+            )
+        ]
+    else:
+        stacked = jax.vmap(fit, axes)(*arguments)
+        found = [jax.tree.map(lambda a, k=k: a[k], stacked) for k in range(len(tasks))]
+    return [
+        Fit(
+            s.coef.T,
+            s.intercept,
+            s.converged,
+            s.optimality,
+            s.n_iter,
+            "traced",
+            slopes=slopes,
+            sigma=sigma,
+        )
+        for s, sigma, slopes in found
+    ]
+
+
+def _with_scale(inputs: Inputs) -> tuple[Solution, Array, Array]:
+    """Huber's fit, its σ and its slopes. σ is where the slopes' mean square is one."""
+    epsilon, shares = inputs.loss.delta, inputs.shares(inputs.dtype)  # type: ignore[attr-defined]
+    y = inputs.y if inputs.offset is None else inputs.y - inputs.offset
+    y = jnp.where(shares > 0, y, 0)
+
+    def at(level: Array) -> tuple[Array, tuple[Solution, Array]]:
+        sigma = jnp.exp(level)
+        penalty = inputs.penalty.scaled(sigma)  # type: ignore[union-attr]
+        fit = solution_of(inputs.replace(loss=Huber(epsilon * sigma), penalty=penalty))
+        slopes = jnp.clip((fit.predict(inputs.matrix) - y) / sigma, -epsilon, epsilon)
+        return jnp.log(shares @ slopes**2 + 1e-10) / 2, (fit, slopes)
+
+    # Exactly fitted rows send σ to zero; stop where rounding would decide.
+    centre = jnp.nanmedian(jnp.where(shares > 0, y, np.nan))
+    usual = jnp.nanmedian(
+        jnp.where((shares > 0) & (y != centre), abs(y - centre), np.nan)
+    )
+    start = lax.stop_gradient(jnp.log(jnp.nan_to_num(usual, nan=1.0)))
+    floor = start + np.log(float(np.finfo(inputs.dtype).eps) ** 0.7)
+
+    def miss(level: Array) -> Array:
+        return jnp.maximum(at(level)[0], floor - level)
+
+    level, error = lax.custom_root(
+        miss, start, _root, lambda slope, by: by / slope(jnp.ones_like(by)), True
+    )
+    fit, slopes = at(level)[1]
+    fit = fit.replace(converged=fit.converged & (error <= _SETTLED))
+    return fit, jnp.exp(level), slopes[None]
+
+
+def _root(falling: Any, start: Array) -> tuple[Array, Array]:
+    """Secant steps within a bracket, and how far they got from the root."""
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        now, last, last_miss, low, high, _, count = state
+        miss = falling(now)
+        low, high = jnp.where(miss > 0, now, low), jnp.where(miss > 0, high, now)
+        slope = jnp.where(count > 0, (miss - last_miss) / (now - last), -1)
+        new = now + jnp.clip(-miss / jnp.minimum(slope, -1e-6), -2.5, 2.5)
+        halve = (high - low < np.inf) & ~((low < new) & (new < high) & (count % 4 < 3))
+        error = jnp.minimum(abs(miss), high - low)
+        return (
+            jnp.where(halve, (low + high) / 2, new),
+            now,
+            miss,
+            low,
+            high,
+            error,
+            count + 1,
+        )
+
+    far = np.inf + 0 * start
+    end = loop(
+        jnp,
+        lambda s: (s[5] > _SETTLED) & (s[6] < _ROUNDS),
+        step,
+        (start, start, start, -far, far, far, 0),
+    )
+    return end[1], end[5]
