@@ -1,5 +1,6 @@
-"""Fit three regressions, sweep alpha in one call, and classify raw columns."""
+"""Fit three regressions, sweep alpha in one call and under `jit`, and classify."""
 
+import jax
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.model_selection import train_test_split
@@ -17,6 +18,16 @@ print("Lasso, every alpha from one call")
 for fit, score in zip(grid, grid.score(X_test, y_test), strict=True):
     used = np.count_nonzero(fit.coef_)
     print(f"  alpha {fit.alpha:5.3f}, {used:2} features: {score:6.3f}")
+
+
+@jax.jit
+def scores(X, y, X_test, y_test):
+    """The same call, compiled, with `vmap` over the alphas."""
+    return jl.sweep(jl.Ridge(), X, y, alpha=alphas).score(X_test, y_test)
+
+
+print("Ridge, under jit")
+print(f"  best R² of the sweep: {scores(X, y, X_test, y_test).max():.3f}")
 
 # The columns' scales run from 0.003 to 570, and need no scaler.
 cancer = load_breast_cancer(return_X_y=True)

@@ -49,7 +49,7 @@ def exact_products(*platforms: str) -> contextlib.AbstractContextManager[Any]:
 
 def default_device() -> Any:
     """Where JAX computes. Asking starts its backend, after which a forked child hangs."""
-    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
+    device = jax.config.jax_default_device or jax.default_backend()
     return jax.local_devices(backend=device)[0] if isinstance(device, str) else device
 
 

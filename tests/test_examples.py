@@ -25,8 +25,14 @@ def test_main(run):
     shown = run("main")
     assert min(shown["LinearRegression"], shown["Ridge"], shown["Lasso"]) > 0.4
     assert sum(label.startswith("alpha") for label in shown) == 7
+    assert shown["best R² of the sweep"] > 0.4
     assert shown["accuracy on held-out rows"] > 0.93
     assert shown["distance from the optimum"] < 1e-4
+
+
+def test_few_shot(run):
+    shown = run("few_shot")
+    assert shown["untrained features"] < 0.5 and shown["trained through the head"] > 0.8
 
 
 def test_tune_penalties(run):

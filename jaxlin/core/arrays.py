@@ -53,7 +53,7 @@ def staged(value: Any) -> Any:
 
 def refuse_lossy_float32(values: Any, name: str) -> None:
     """Refuse host data whose variation would not survive JAX's cast to float32."""
-    if jax.config.jax_enable_x64 or getattr(values, "dtype", None) == np.float32:  # type: ignore[attr-defined]
+    if jax.config.jax_enable_x64 or getattr(values, "dtype", None) == np.float32:
         return
     if sparse.issparse(values):
         values = sparse.csc_array(values)

@@ -41,7 +41,7 @@ class Chunks(NamedTuple):
 
 @contextlib.contextmanager
 def own_settings(*platforms: str) -> Iterator[None]:
-    wide = has_float64() or jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    wide = has_float64() or jax.config.jax_enable_x64
     with jax.enable_x64(wide), exact_products(*platforms), promoting():
         yield
 

@@ -34,6 +34,7 @@ def proximal(optimizer: Any, penalty: Any) -> Any:
     import optax  # slow to import
 
     optimizer = optax.with_extra_args_support(optimizer)
+    layout: Any
     parts, layout = jax.tree.flatten(
         penalty, lambda a: a is None or isinstance(a, Penalty)
     )

@@ -52,7 +52,7 @@ class Running(Frozen):
     def n_features(self) -> int:
         return self.shift.shape[-1] - 1 - (self.n_outputs or 1)
 
-    def add(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def add(self, X: Any, y: Any, sample_weight: Any = None) -> "Running":
         X, y = as_floats(X, "X"), as_floats(y, "y")
         weight = as_floats(
             1.0 if sample_weight is None else sample_weight, "sample_weight"

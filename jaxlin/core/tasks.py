@@ -82,6 +82,7 @@ def fit_traced(
         )
 
     shared = None if data.offset is None else data.offset.T
+    arguments: Any
     arguments, axes = zip(
         (data.y, 0),
         (shared, None) if offsets is None else (offsets, 0),

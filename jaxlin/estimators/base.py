@@ -256,8 +256,8 @@ class LinearModel(Reader):
         """Note how the fits ended. Returns (outputs, features) and (outputs,) arrays."""
         if namespace(fits[0].coef) is not np:
             return self._record_traced(fits)
-        self.optimality_ = max(fit.optimality for fit in fits)
-        self.converged_ = all(fit.converged for fit in fits)
+        self.optimality_: Any = max(fit.optimality for fit in fits)
+        self.converged_: Any = all(fit.converged for fit in fits)
         self.n_iter_: Any = max(fit.n_iter for fit in fits)
         self.solver_ = fits[0].method
         coef = np.array([fit.coef for fit in fits], self.dtype)

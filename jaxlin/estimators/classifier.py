@@ -134,7 +134,7 @@ class Classifier(ClassifierMixin, LinearModel):
         # A fold may lack a class, but an unknown key beside a missing one is a typo.
         if missing and len(classes) - len(missing) != len(chosen):
             raise ValueError(f"The classes, {missing}, are not in class_weight.")
-        factors = [chosen.get(label, 1.0) for label in classes]
+        factors: Any = [chosen.get(label, 1.0) for label in classes]
         if is_traced(factors):
             return jnp.array(factors, float)
         factors = np.array(factors, float)

@@ -32,7 +32,7 @@ class DevianceModel(Regressor, Penalised):
 
     def _loss(self) -> losses.Loss:
         if is_tracer(self._family()[0]):
-            return losses.Tweedie(*self._family())  # type: ignore[arg-type]
+            return losses.Tweedie(*self._family())
         simple = {
             (0, "identity"): losses.Squared(),
             (1, "log"): losses.Poisson(),

@@ -63,7 +63,7 @@ class LogisticModel(Classifier, Penalised):
             return codes.astype(dtype)[None]
         return super()._encode(codes, dtype)
 
-    def _l1_share(self, ratio: float | None) -> float:
+    def _l1_share(self, ratio: Any) -> float:
         """The L1 share that `penalty` and a ratio, which may be unset, agree on."""
         named = _RATIO_OF.get(self.penalty or "none")
         if is_tracer(ratio):

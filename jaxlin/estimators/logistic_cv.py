@@ -26,7 +26,7 @@ from jaxlin.estimators.training import Training
 
 
 @estimator
-class LogisticRegressionCV(CrossValidated, LogisticModel):
+class LogisticRegressionCV(CrossValidated, LogisticModel):  # type: ignore[misc]
     """`LogisticRegression` with C and ρ chosen, by default for accuracy.
 
     That minimises Σ s·logloss + (ρ·‖w‖₁ + ½·(1 − ρ)·‖w‖²) / C.

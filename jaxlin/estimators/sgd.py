@@ -163,7 +163,7 @@ class SGDClassifier(Classifier, StochasticModel):
         known = vars(self).get("classes_")
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        listed = (
+        listed: Any = (
             known
             if classes is None
             else np.unique(inputs.whole_labels(classes, "classes"))

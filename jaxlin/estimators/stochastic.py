@@ -258,9 +258,12 @@ class StochasticModel(StochasticSettings):
         return self._fit(X, y, sample_weight, offset, start=(coef_init, intercept_init))
 
     def _fit_one(self, training: Training) -> None:
-        warm, start = self.warm_start, self._given.get("start", ())
-        if any(part is not None for part in start):
-            self._start_from(*start, training.X.shape[1], len(training.data.y))
+        warm, (coef, intercept) = (
+            self.warm_start,
+            self._given.get("start", (None, None)),
+        )
+        if coef is not None or intercept is not None:
+            self._start_from(coef, intercept, training.X.shape[1], len(training.data.y))
             self.warm_start = True
         super()._fit_one(training)
         self.warm_start = warm

@@ -176,15 +176,15 @@ def test_proximal_needs_a_penalty_and_the_parameters():
 
 
 def test_short_warm_started_runs_of_adam_leave_zero():
-    solver = solvers.SGD(optimizer=optax.adam(0.01), max_iter=1, seed=jax.random.key(1))
-    step = jax.jit(
-        lambda fit: jl.solve(
-            X, Y[:, 0], penalty=penalties.L1(0.3), solver=solver, init=fit
-        )
-    )
-    fit = jl.Solution(jnp.zeros(12), jnp.zeros(()), *jnp.zeros(3))
-    for _ in range(100):
-        fit = step(fit.replace(converged=None, optimality=None, n_iter=None))
+    @jax.jit
+    def step(fit, key):
+        solver = solvers.SGD(optimizer=optax.adam(0.01), max_iter=1, seed=key)
+        fit = jl.solve(X, Y[:, 0], penalty=penalties.L1(0.3), solver=solver, init=fit)
+        return jl.Solution(fit.coef, fit.intercept, None, None, None)
+
+    fit = jl.Solution(jnp.zeros(12), jnp.zeros(()), None, None, None)
+    for key in jax.random.split(jax.random.key(1), 200):
+        fit = step(fit, key)
     assert_allclose(fit.coef, jl.Lasso(0.3).fit(X, Y[:, 0]).coef_, atol=0.08)
 
 
