@@ -31,6 +31,7 @@ MATRIX_UNKNOWNS = (
     400,
 )  # in a dense Hessian matrix: for one output, and for several
 _CG_STEPS = 500
+_OWN_BLOCKS = 16  # classes
 _DEVICE_SAMPLE = 2**25  # entries: a GPU takes no longer over these than over fewer
 _MEMORY_LIMIT = 2**31  # bytes in any one square matrix
 
@@ -157,8 +158,11 @@ class Operator(Frozen):
         design, xp = self.design, namespace(ridge)
         weights, ridge = self.curvature.diagonal(), design.unflatten(ridge)
         sample, blocks, inverses = sample_size(design, 20), None, None
+        # A trace cannot keep its blocks from step to step, so many classes share one.
+        shared = xp is not np and len(weights) > _OWN_BLOCKS
         if design.width <= 300 and not design.matrix.sparse:
-            blocks = stack_map(xp, lambda w: sampled_gram(design, w, sample), weights)
+            own = weights.mean(axis=0, keepdims=True) if shared else weights
+            blocks = stack_map(xp, lambda w: sampled_gram(design, w, sample), own)
         if blocks is None:
             diagonal = design.unflatten(design.squares(weights))
         else:
@@ -172,7 +176,11 @@ class Operator(Frozen):
         if blocks is not None:
             # Shrinking towards the diagonal guards against what a sample missed.
             lift = ridge * scale**2 + (1e-2 if sample else self.eps**0.5)
-            blocks = blocks * scale[:, None] * scale[..., None]
+            unit = scale
+            if shared:
+                unit = (blocks[0].diagonal() + ridge.mean(axis=0) + 1e-30)[None] ** -0.5
+                lift = lift.mean(axis=0, keepdims=True)
+            blocks = blocks * unit[:, None] * unit[..., None]
             identity = np.eye(design.width, dtype=ridge.dtype)
             inverses = stack_map(
                 xp,
@@ -188,7 +196,7 @@ class Operator(Frozen):
             rhs = design.unflatten(rhs)
             x = scale * (rhs - rhs.mean(axis=0))
             if inverses is not None:
-                x = (inverses @ x[..., None])[..., 0]
+                x = x @ inverses[0] if shared else (inverses @ x[..., None])[..., 0]
             x = scale * x
             return (x - x.mean(axis=0)).reshape(-1)
 
