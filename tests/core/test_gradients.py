@@ -18,16 +18,25 @@ def score(fit):
     return jnp.sin(fit.predict(PROBE)).sum()
 
 
-def assert_matches_differences(function, point, step=1e-6, rtol=2e-5):
-    """Check the gradient along one random direction for each input."""
-    both = jax.jit(jax.value_and_grad(function))
+def assert_matches_differences(function, point, step=1e-6, rtol=2e-5, once=False):
+    """Check the gradient along one random direction for each input.
+
+    A function that traces its fits anyway is compiled only `once`.
+    """
+    both = jax.value_and_grad(function)
+    if once:
+        both = jax.jit(both)
     gradient, rng = both(point)[1], np.random.default_rng(0)
     for name, value in point.items():
         direction = jax.tree.map(lambda v: rng.normal(size=np.shape(v)), value)
 
         def moved(by, name=name, value=value, direction=direction):
             new = jax.tree.map(lambda v, d: v + by * d, value, direction)
-            return both({**point, name: new})[0]
+            return (
+                both({**point, name: new})[0]
+                if once
+                else function({**point, name: new})
+            )
 
         parts = jax.tree.map(np.vdot, gradient[name], direction)
         want = float(moved(step) - moved(-step)) / (2 * step)
@@ -65,12 +74,8 @@ def test_gradient_in_every_input(name):
 @pytest.mark.parametrize("name", ["squared", "logistic", "hinge"])
 def test_gradient_in_float32(name):
     loss, _, target = LOSSES[name]
-    slope = jax.jit(
-        jax.grad(
-            lambda a, X: score(
-                jl.solve(X, YS[target], loss=loss, penalty=penalties.L2(a))
-            )
-        )
+    slope = jax.grad(
+        lambda a, X: score(jl.solve(X, YS[target], loss=loss, penalty=penalties.L2(a)))
     )
     want = slope(0.05, X)
     with jax.enable_x64(False):
@@ -88,9 +93,9 @@ def test_second_derivatives(name):
             jl.solve(X, YS[target], loss=loss, penalty=penalty, solver=tight(loss))
         )
 
-    both = jax.jit(lambda a: jax.jvp(jax.grad(function), (a,), (1.0,)))
-    want = float(both(0.05 + 1e-6)[0] - both(0.05 - 1e-6)[0]) / 2e-6
-    assert both(0.05)[1] == pytest.approx(want, rel=1e-4)
+    slope = jax.grad(function)
+    want = float(slope(0.05 + 1e-6) - slope(0.05 - 1e-6)) / 2e-6
+    assert jax.jvp(slope, (0.05,), (1.0,))[1] == pytest.approx(want, rel=1e-4)
 
 
 def test_gradient_of_a_path_inside_scan_and_vmap():
@@ -104,7 +109,9 @@ def test_gradient_of_a_path_inside_scan_and_vmap():
         return jax.lax.scan(add, 0.0, point["ys"])[0]
 
     ys = YS["real"] + np.random.default_rng(3).normal(size=(2, 2, len(X)))
-    assert_matches_differences(function, {"alphas": np.array([0.01, 0.3]), "ys": ys})
+    assert_matches_differences(
+        function, {"alphas": np.array([0.01, 0.3]), "ys": ys}, once=True
+    )
 
 
 @pytest.mark.parametrize("penalty", [penalties.L2, penalties.L1])

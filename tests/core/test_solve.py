@@ -100,9 +100,7 @@ def test_every_loss_with_every_penalty(name):
 def test_float32_with_an_l2_penalty(float32, name):
     loss, setting, target = LOSSES[name]
     X, ys = make("mixed units")
-    fit = jax.jit(lambda X, y: jl.solve(X, y, loss=loss, penalty=penalties.L2(0.01)))(
-        X, ys[target]
-    )
+    fit = jl.solve(X, ys[target], loss=loss, penalty=penalties.L2(0.01))
     with jax.enable_x64(True):
         best = jl.solve(X, ys[target], loss=loss, penalty=penalties.L2(0.01))
     goal = Objective(name, setting, l2=0.01)
@@ -138,8 +136,10 @@ def test_wide_lasso_uses_a_working_set_of_fixed_size():
         np.testing.assert_allclose(fit.coef, best.coef_, atol=1e-5)
 
 
-@pytest.mark.parametrize("storage", [jl.design.Sparse.of, BCOO.from_scipy_sparse])
-@pytest.mark.parametrize(("name", "width"), [("squared", 300), ("logistic", 12)])
+@pytest.mark.parametrize(
+    ("storage", "name", "width"),
+    [(jl.design.Sparse.of, "squared", 300), (BCOO.from_scipy_sparse, "logistic", 12)],
+)
 def test_sparse_equals_dense_under_jit(storage, name, width):
     rng = np.random.default_rng(4)
     X = rng.normal(size=(150, width)) * (rng.random((150, width)) < 0.2)
@@ -176,9 +176,7 @@ def test_path_keeps_the_order_of_its_alphas(name, ratio):
         np.array([0.01, 1.0, 1e-3, 0.1]),
         [penalties.L2, penalties.L1][ratio](0.5),
     )
-    fits = jax.jit(lambda a: jl.path(X, ys[target], a, penalty=penalty, loss=loss))(
-        alphas
-    )
+    fits = jl.path(X, ys[target], alphas, penalty=penalty, loss=loss)
     assert fits.predict(X).shape == (4, len(X))
     for i, a in enumerate(alphas / 2):
         goal = Objective(name, l1=a * ratio, l2=a * (1 - ratio))

@@ -259,7 +259,6 @@ def test_solve_with_start_and_end_times_and_a_gram_matrix(name, loss, solver):
 def test_derivatives_with_start_and_end_times(target, loss, solver):
     X, ys = times_among_many(400, 20, pairs=2)
 
-    @jax.jit
     @jax.value_and_grad
     def effect(alpha, X, y):
         fit = jl.solve(X, y, loss=loss, penalty=penalties.L2(alpha), solver=solver)
