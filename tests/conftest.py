@@ -3,6 +3,8 @@ import os
 import jax
 import pytest
 
+from tests.slow import mark_slow_cases
+
 # Compilation is most of the suite's time, and its tiny problems need no fast code.
 QUICK = (
     "--xla_backend_optimization_level=0 --xla_backend_extra_options="
@@ -10,6 +12,11 @@ QUICK = (
 )
 os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_enable_x64", True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    mark_slow_cases(items)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from tests.fuzz import report
 from tests.fuzz.cases import size_of
 from tests.fuzz.solve import trial as solve_trial
 from tests.fuzz.trial import run
+from tests.slow import slow_but
 
 SLICES = [("small", range(first, first + 200)) for first in range(0, 800, 200)]
 SLICES += [("medium", range(150)), ("tall", range(150))]
@@ -20,6 +21,7 @@ def test_no_answer_is_beaten(size, seeds):
 
 
 @pytest.mark.parametrize("seed", [17, 21])
+@slow_but("17")
 def test_no_float32_fit_or_derivative_is_wrong(seed):
     """`python -m tests.fuzz --solve --seeds SEED --set NUMBER` replays a failure."""
     outcomes = solve_trial.run(seed, limit=60)

@@ -119,7 +119,9 @@ class Conditions:
             respond = penalty.face_inverse(self.tangent, hessian.dot, invert, 1e-12)
             return lambda pull: respond(pull)[0]
         if self.gram is None:
-            return accurate_inverse(design, curvature, l2, free)
+            return accurate_inverse(
+                design, curvature, l2, free, refined=bool(self.rows)
+            )
         # Least squares reads the data again only if it is badly conditioned.
         matrix, eps = self.gram.matrix, self.gram.eps
         factor = checked_cholesky(

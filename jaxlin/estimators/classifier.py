@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array, add_at, is_traced, is_tracer, namespace
@@ -21,7 +20,6 @@ from jaxlin.problem.task import Fit
 
 class Classifier(ClassifierMixin, LinearModel):
     _labelled = True
-    __metadata_request__fit = {"classes": UNUSED}
 
     def fit(
         self,

@@ -289,10 +289,12 @@ def accurate_inverse(
     free: Array,
     earlier: Factors | None = None,
     tol: float = _EXACT,
+    refined: bool = False,
 ) -> LinearMap:
     """Solves with the Hessian plus `ridge` on the `free` unknowns, to rounding level.
 
-    A larger `tol` applies only once a factor shows every direction.
+    A larger `tol` applies only once a factor shows every direction. If the caller's answer is
+    `refined`, which takes back what rounding adds, the faintest ridge counts in full.
     """
     xp, (design, curvature) = namespace(ridge), curvature.active(design)
     hessian = Operator(design, curvature, None)
@@ -304,6 +306,7 @@ def accurate_inverse(
         ) -> tuple[Array, Array]:
             # With no factor to leave them out, rounding would grow along null directions.
             guard = 0.0 if whole else _GUARD * design.squares(curvature.diagonal())
+            guard = guard * (ridge == 0) if refined else guard
 
             def product(v: Array) -> Array:
                 return free * (hessian.dot(v) + (ridge + guard) * v)

@@ -143,9 +143,12 @@ class WorkingSet(Solver):
             q, theta, pick(far, 1e-4, exact), pick(far, 24, design.size // 2)
         )
         far, optimality = far & (near != theta).any(), q.optimality(near, slope)
+        solved = (optimality <= 10 * exact) & ~_is_blurred(
+            hessian.diagonal, near, q.value, design.eps
+        )
         stepped = Result(near, pick(far, 1.0, optimality), ~far, 1)
         fit = only_if(
-            ~far & ~(optimality <= 10 * exact),
+            ~far & ~solved,
             lambda: solver.run(part, near)._replace(work=None),
             stepped,
         )
@@ -248,7 +251,7 @@ class WorkingSet(Solver):
             done = (missed <= aim) & ~rough
             if squared and xp is not np:
                 # Where huge coefficients cancel, a Gram matrix gives only a correction.
-                blurred = spread @ theta**2 > eps**-0.4 * found.value
+                blurred = _is_blurred(spread, theta, found.value, eps)
                 done &= ~blurred | (before - found.value <= self.tol**2 * found.value)
             if xp is np:
                 done |= not (
@@ -267,6 +270,11 @@ class WorkingSet(Solver):
                 multipliers=Multipliers(0 * stack_kinks(problem.y, problem.loss)[0])
             )
         return step, State(theta, optimality, optimality < 0, found)
+
+
+def _is_blurred(squares: Array, theta: Array, value: Array, eps: float) -> Array:
+    """Whether coefficients cancel so nearly that rounding can hide a violation."""
+    return squares @ theta**2 > eps**-0.4 * value
 
 
 def _affords_gram(design: Design) -> bool:

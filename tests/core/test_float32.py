@@ -11,6 +11,7 @@ import jaxlin as jl
 from jaxlin import devices, losses, penalties
 from tests import certificate
 from tests.certificate import Objective
+from tests.slow import slow_but
 
 pytestmark = pytest.mark.usefixtures("float32")
 
@@ -114,6 +115,7 @@ def test_the_gradient_through_an_svm_head(width):
 
 
 @pytest.mark.parametrize("shape", [(30, 8), (6, 120)], ids=["tall", "wide"])
+@slow_but("wide")
 def test_the_derivative_is_that_of_the_shortest_answer(shape):
     """X keeps its rank as its left factor and its right factor move."""
     rng = np.random.default_rng(6)
@@ -152,6 +154,7 @@ def test_the_derivative_in_a_target_of_zero():
 
 
 @pytest.mark.parametrize("loss", [losses.Squared(), losses.Logistic()], ids=str)
+@slow_but("Squared()")
 def test_a_large_x_is_not_copied_to_float64(loss):
     def coef(X, y):
         return jl.solve(X, y, loss=loss, penalty=penalties.L2(0.1)).coef
@@ -178,3 +181,30 @@ def test_a_device_without_float64_says_what_it_cannot_resolve(monkeypatch):
     above = jl.LogisticRegression(alpha=1.01 * 1.001).fit(X, y).coef_[0, 0]
     assert slope(0.01) == pytest.approx((above - model.coef_[0, 0]) / 1e-5, rel=1e-2)
     assert not fit(X + 1e5 * X[:, 2:]).converged
+
+
+def test_the_gradient_of_a_fit_whose_residuals_are_below_rounding():
+    rng = np.random.default_rng(9)
+    X, y, probe = single(*(rng.normal(size=s) for s in [(10, 30), 10, 30]))
+    X, ridge = X * np.float32(1e8), penalties.L2(0.01)
+
+    def probed(X):
+        return jl.solve(X, y, penalty=ridge, fit_intercept=False).coef @ probe
+
+    def by_rows(X):
+        dual = jnp.linalg.solve(X @ X.T + 0.1 * jnp.eye(10), y.astype(float))
+        return dual @ X @ probe.astype(float)
+
+    found = jax.grad(probed)(X)
+    with jax.enable_x64(True):
+        want = np.asarray(jax.grad(by_rows)(X.astype(float)))
+    assert_allclose(found, want, atol=1e-4 * abs(want).max())
+
+
+def test_a_row_without_weight_may_lie_outside_the_loss_s_domain():
+    X, y, weight = single([[0], [0], [1], [1], [900]], [1, 3, 5, 7, 2], [1, 1, 1, 1, 0])
+
+    def intercept(y):
+        return jl.solve(X, y, loss=losses.Poisson(), sample_weight=weight).intercept
+
+    assert_allclose(jax.grad(intercept)(y), [0.25, 0.25, 0, 0, 0], atol=1e-6)

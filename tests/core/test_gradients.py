@@ -8,6 +8,7 @@ import pytest
 import jaxlin as jl
 from jaxlin import losses, penalties, solvers
 from tests.core.test_solve import LOSSES, make
+from tests.slow import slow_but
 
 X, YS = make("plain", 1)
 X = X[:, :4] * [1, 10, 0.1, 1] + [0, 30, 0, 2]
@@ -51,6 +52,7 @@ def tight(loss):
 
 
 @pytest.mark.parametrize("name", LOSSES)
+@slow_but("squared", "multinomial", "quantile", "tweedie")
 def test_gradient_in_every_input(name):
     loss, _, target = LOSSES[name]
     rng = np.random.default_rng(2)
@@ -72,6 +74,7 @@ def test_gradient_in_every_input(name):
 
 
 @pytest.mark.parametrize("name", ["squared", "logistic", "hinge"])
+@slow_but("squared")
 def test_gradient_in_float32(name):
     loss, _, target = LOSSES[name]
     slope = jax.grad(
@@ -84,6 +87,7 @@ def test_gradient_in_float32(name):
 
 
 @pytest.mark.parametrize("name", ["squared", "logistic", "quantile"])
+@slow_but("logistic", "quantile")
 def test_second_derivatives(name):
     loss, _, target = LOSSES[name]
 
@@ -211,6 +215,7 @@ class GroupLasso(penalties.Penalty):
         (losses.Quantile(0.5), YS["real"]),
     ],
 )
+@slow_but("loss2-y2")
 def test_a_users_loss_and_penalty_get_solvers_paths_and_gradients(loss, y):
     def fit(point):
         fits = jl.path(X, y, jnp.ones(1), **point, solver=tight(loss))

@@ -14,6 +14,7 @@ from jaxlin import losses, penalties, solvers
 from tests import certificate
 from tests.certificate import Objective
 from tests.problems import KINDS, targets
+from tests.slow import slow_but
 
 LOSSES = {
     "squared": (losses.Squared(), 0, "real"),
@@ -76,6 +77,9 @@ def test_penalties_and_their_proximal_maps():
 
 
 @pytest.mark.parametrize("name", LOSSES)
+@slow_but(
+    "squared", "logistic", "multinomial", "poisson", "tweedie", "quantile", "huber"
+)
 def test_every_loss_with_every_penalty(name):
     """Elastic-net numbers that make it L1, L2 or none reuse one compiled program."""
     loss, setting, target = LOSSES[name]
@@ -115,6 +119,7 @@ def test_float32_with_an_l2_penalty(float32, name):
     "kind", ["timestamps", "polynomial", "degenerate", "very wide"]
 )
 @pytest.mark.parametrize("solver", [None, solvers.SVD()])
+@slow_but("None-timestamps", "None-polynomial", "None-very wide", "solver1-degenerate")
 def test_least_squares_on_awkward_data(kind, solver):
     X, ys = make(kind)
     fit = jl.solve(
@@ -140,6 +145,7 @@ def test_wide_lasso_uses_a_working_set_of_fixed_size():
     ("storage", "name", "width"),
     [(jl.design.Sparse.of, "squared", 300), (BCOO.from_scipy_sparse, "logistic", 12)],
 )
+@slow_but("from_scipy_sparse-logistic-12")
 def test_sparse_equals_dense_under_jit(storage, name, width):
     rng = np.random.default_rng(4)
     X = rng.normal(size=(150, width)) * (rng.random((150, width)) < 0.2)
@@ -186,6 +192,7 @@ def test_path_keeps_the_order_of_its_alphas(name, ratio):
 @pytest.mark.parametrize(
     ("name", "l1"), [("squared", 0), ("squared", 1), ("logistic", 0), ("quantile", 0)]
 )
+@slow_but("squared-1")
 def test_a_bad_member_of_a_batch_neither_spoils_nor_stalls_the_rest(name, l1):
     loss, setting, target = LOSSES[name]
     sets = [make(seed=seed) for seed in range(3)]

@@ -13,6 +13,7 @@ from sklearn.base import clone
 
 import jaxlin as jl
 from jaxlin import losses, penalties
+from tests.slow import slow_but
 
 # One row of padding. A device's 503 rows outnumber any feature-sized sum here.
 N, P, HEIGHT = 2011, 4, 503
@@ -82,6 +83,7 @@ def test_padding():
     ],
     ids=["lasso", "gamma", "multinomial", "quantile"],
 )
+@slow_but("lasso", "multinomial")
 def test_solve(mesh, y, loss, penalty):
     rows = jl.shard_rows(X, y, WEIGHT, OFFSET, mesh=mesh)
     model = {"loss": loss, "penalty": penalty}
@@ -121,6 +123,7 @@ def path_error(scale, X, y, weight):
 
 
 @both_kinds
+@slow_but("explicit")
 def test_path_and_its_gradient(mesh):
     rows, gradient = jl.shard_rows(X, Y, WEIGHT, mesh=mesh), jax.grad(path_error)
     with only_sums_cross(), jax.set_mesh(mesh):
@@ -199,6 +202,7 @@ def test_lstsq(mesh):
 
 
 @both_kinds
+@slow_but("auto")
 def test_the_svd_solver(mesh):
     rows = jl.shard_rows(X, Y, WEIGHT, mesh=mesh)
     with only_sums_cross():
@@ -207,6 +211,7 @@ def test_the_svd_solver(mesh):
 
 
 @both_kinds
+@slow_but("explicit")
 def test_wide_ridge_and_its_gradient(mesh):
     rng = np.random.default_rng(1)
     wide = rng.normal(size=(40, 1600)) * 10 ** rng.uniform(-2, 2, 1600)
@@ -248,6 +253,7 @@ def test_ill_conditioned_columns_without_64_bit_mode(float32):
     ("model", "y"),
     [(jl.LinearSVR(), Y), (jl.LogisticRegression(solver="newton-cg"), THREE)],
 )
+@slow_but("model1-y1")
 def test_columns_that_nearly_cancel(model, y):
     start = 1.7e9 + 1e7 * X[:, 3]
     times = np.c_[start, start + X[:, 0]]
@@ -258,6 +264,7 @@ def test_columns_that_nearly_cancel(model, y):
 
 
 @both_kinds
+@slow_but("auto")
 def test_solve_on_columns_that_nearly_cancel(mesh):
     times = 1e7 * X[:, 3:] + np.c_[0 * Y, X[:, 0]]
     rows, penalty = jl.shard_rows(times, Y > 1, mesh=mesh), penalties.L2(1 / N)

@@ -25,12 +25,25 @@ X = RNG.normal(size=(200, 5))
 Y = X @ np.arange(5.0) + RNG.normal(size=200)
 
 
-def test_four_devices():
+@pytest.mark.parametrize(
+    "cases", ["not slow", pytest.param("slow", marks=pytest.mark.slow)]
+)
+def test_four_devices(cases):
     """The number of devices is fixed when JAX starts, so this needs a new process."""
     settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
     checks = sorted(Path(__file__).parent.glob("four_devices*.py"))
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *checks],
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:cacheprovider",
+            "-m",
+            cases,
+            *checks,
+        ],
         env={**os.environ, **settings},
         capture_output=True,
         text=True,

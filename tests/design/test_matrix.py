@@ -17,6 +17,7 @@ from jaxlin.backend import Array
 from jaxlin.design import EVERY, Matrix, store
 from jaxlin.design.blocks import Blocks
 from jaxlin.devices import full_precision, to_host
+from tests.slow import slow_but
 
 
 class Factored(Matrix):
@@ -193,6 +194,7 @@ def test_a_new_storage_fits_through_every_estimator(model, shape):
     ],
     ids=["ridge", "lasso", "logistic", "hinge"],
 )
+@slow_but("hinge-wide", "logistic-tall")
 def test_a_new_storage_fits_through_solve(loss, penalty, shape):
     matrix = factored(*shape)
     y = 1.0 * (matrix.toarray()[:, 0] + np.cos(np.arange(shape[0])) > 0)

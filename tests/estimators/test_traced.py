@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 
 import jaxlin as jl
+from tests.slow import slow_but
 
 pytestmark = pytest.mark.usefixtures("float32")
 
@@ -52,6 +53,14 @@ def fitted(model, name, value, X, y, weight, classes):
 
 
 @each_model
+@slow_but(
+    "Ridge",
+    "ElasticNet",
+    "LogisticRegression0",
+    "LinearSVC",
+    "TweedieRegressor",
+    "HuberRegressor",
+)
 def test_a_traced_fit_and_its_gradient_are_the_host_s(model, y, name):
     value = 1.0 * np.asarray(getattr(model, name)) if name else np.array(0.0)
     probe = np.cos(np.arange(4.0)) * [1, 10, 0.1, 1]

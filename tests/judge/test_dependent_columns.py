@@ -9,6 +9,7 @@ import jaxlin as jl
 from jaxlin import losses, penalties, solvers
 from tests.certificate import Objective, value, violation
 from tests.problems import MODELS
+from tests.slow import slow_but
 
 storages = pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 
@@ -213,6 +214,7 @@ def test_one_huge_column_without_a_hessian_matrix(name):
     ],
     ids=["softmax", "softmax, many", "hinge", "ridge", "lasso"],
 )
+@slow_but("ridge")
 def test_solve_with_start_and_end_times_among_many(name, loss, pairs):
     X, ys = times_among_many(600, 250, pairs=pairs)
     model, target, goal = MODELS[name](1 / 600, 600)
@@ -234,6 +236,7 @@ def test_solve_with_start_and_end_times_among_many(name, loss, pairs):
     ],
     ids=["lasso", "working set", "refined set", "svc"],
 )
+@slow_but("working set")
 def test_solve_with_start_and_end_times_and_a_gram_matrix(name, loss, solver):
     X, ys = times_among_many(1000, 20, pairs=5)
     model, target, goal = MODELS[name](1 / 1000, 1000)
@@ -256,6 +259,7 @@ def test_solve_with_start_and_end_times_and_a_gram_matrix(name, loss, solver):
     ],
     ids=["squared", "logistic", "hinge"],
 )
+@slow_but("hinge")
 def test_derivatives_with_start_and_end_times(target, loss, solver):
     X, ys = times_among_many(400, 20, pairs=2)
 

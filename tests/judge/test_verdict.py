@@ -16,6 +16,7 @@ from jaxlin.judge import judge
 from jaxlin.problem.by_prox import regulariser
 from jaxlin.problem.problem import Problem
 from tests.certificate import Objective, row_slope, value
+from tests.slow import slow_but
 
 from .truth import newton, quantile_program, with_ones
 
@@ -238,6 +239,7 @@ def test_an_escape_is_put_down_to_its_column():
 @pytest.mark.parametrize(
     "name", ["logistic", "lasso", "quantile", "softmax", "separable"]
 )
+@slow_but("lasso", "quantile", "separable")
 def test_the_verdict_is_the_same_under_jit(name):
     case = separable() if name == "separable" else make(name)
     miss = case.nudged(directions(case)[-1], 1e-5)

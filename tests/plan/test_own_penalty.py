@@ -86,6 +86,7 @@ def test_a_group_penalty_runs_on_the_working_set(loss, front):
     assert_group_optimum(X, y, loss, alpha, fit.coef, fit.intercept)
 
 
+@pytest.mark.slow
 def test_the_plan_gives_a_wide_problem_the_working_set():
     X, y = make(60, 1600)
     data, task = (

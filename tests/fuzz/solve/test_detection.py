@@ -15,6 +15,7 @@ from tests.fuzz.solve.estimators import estimate
 from tests.fuzz.solve.fits import judge_fit
 from tests.fuzz.solve.goals import goals_of
 from tests.fuzz.solve.programs import LOSSES, Program
+from tests.slow import slow_but
 
 RIDGE = Program(0, "small", (60, 4), "Squared", penalty="L2", weighted=True)
 
@@ -33,6 +34,7 @@ def model(loss, **options):
 
 
 @pytest.mark.parametrize("penalty", ["L2", "GroupLasso"])
+@slow_but("L2")
 def test_catches_a_spoilt_answer_and_a_spoilt_derivative(penalty):
     program = replace(RIDGE, penalty=penalty, group_width=2)
     data = plain_data(program)
