@@ -14,8 +14,9 @@ import jax.numpy as jnp
 from jaxlin.backend import Array, LinearMap, loop, only_if
 from jaxlin.core.linear_solve import linear_solve
 from jaxlin.core.row_conditions import Bending, OnKinks, weighted_slope
-from jaxlin.linalg.cholesky import checked_cholesky
+from jaxlin.linalg.ridges import solve_with_ridge
 from jaxlin.problem.accurate import accurate_inverse, factored_inverse
+from jaxlin.problem.curvature import Curvature
 from jaxlin.problem.hessian import Explicit, Operator
 from jaxlin.problem.problem import Problem
 
@@ -50,13 +51,20 @@ class Conditions:
         design = fixed.design
         penalty: Any = fixed.penalty
         low, high = penalty.face(theta)
-        self.free = (low < theta) & (theta < high)
+        # What does not depend on θ, the members of a batch can share a factor for.
+        self.free = (
+            jnp.ones(design.size, bool)
+            if penalty.smooth
+            else (low < theta) & (theta < high)
+        )
         z = fixed.predict(theta)
         local = fixed.evaluate(z)
         # A row without weight may lie where its loss has no derivatives.
         own = fixed.loss.derivatives(z, fixed.y)[:2]
         self.astray = (fixed.weight == 0) & ~jnp.isfinite(sum(own))
         self.bending, slope = local.curvature.precise(), local.slope
+        if fixed.least_squares:
+            self.bending = Curvature(fixed.weight)
         self.rows: Any = None
         if slopes is not None:
             self.rows = OnKinks(fixed, theta, z, slopes)
@@ -124,15 +132,18 @@ class Conditions:
             )
         # Least squares reads the data again only if it is badly conditioned.
         matrix, eps = self.gram.matrix, self.gram.eps
-        factor = checked_cholesky(
-            matrix if penalty.smooth else matrix * jnp.outer(free, free), l2
-        )
-        doubtful = self.valid & ~(factor.condition**2 < eps**-0.3)
-        return lambda pull: only_if(
-            doubtful,
-            lambda: accurate_inverse(design, curvature, l2, free)(pull),
-            factor.solve_normal(free * pull),
-        )
+        matrix = matrix if penalty.smooth else matrix * jnp.outer(free, free)
+
+        def respond_by_gram(pull: Array) -> Array:
+            move, condition = solve_with_ridge(matrix, l2, free * pull)
+            doubtful = self.valid & ~(condition**2 < eps**-0.3)
+            return only_if(
+                doubtful,
+                lambda: accurate_inverse(design, curvature, l2, free)(pull),
+                move,
+            )
+
+        return respond_by_gram
 
     def _respond(self, transposed: Array, pull: Array, miss: Array) -> Unknowns:
         """A solve on the free unknowns. With slopes among them, it is refined in rounds."""

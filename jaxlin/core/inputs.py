@@ -193,7 +193,8 @@ class Inputs(Frozen):
 
         One that is `like` another shares its centring, and is for differentiating.
         """
-        matrix = widened(self.matrix, float, differentiable=like is not None)
+        outputs = self.loss.n_outputs or (self.y.shape[1] if self.y.ndim == 2 else None)
+        matrix = widened(self.matrix, float, like is not None, outputs or 1)
         given = jax.tree.map(_widened, self.replace(matrix=None))
         # XLA would take seconds to fold sums of equal weights.
         weight = jax.lax.optimization_barrier(given.shares(float))
@@ -206,7 +207,6 @@ class Inputs(Frozen):
         elif self.centred and like is not None:
             shift = jnp.nan_to_num(like.design.offsets)
             matrix = matrix.centred_at(shift, like.weight)
-        outputs = self.loss.n_outputs or (self.y.shape[1] if self.y.ndim == 2 else None)
         design = Design(matrix, self.fit_intercept, outputs, shift)
         offset = (
             None if self.offset is None else jnp.zeros(len(self.y)) + given.offset.T

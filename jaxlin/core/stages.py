@@ -157,7 +157,18 @@ def _by_route(inputs: Inputs) -> Outcome:
         fits = lax.scan(fit, start, inputs.alphas[order])[1]
         return jax.tree.map(lambda a: a[jnp.argsort(order)], fits)
 
-    return _outcome(inputs, each(inputs.counts[0], output, True))
+    count, n = inputs.counts[0], inputs.matrix.shape[0]
+    if (
+        count
+        and "working set"
+        in plan_of(inputs.member(0).problem(), inputs.solver).routes[0].reductions
+    ):
+        # Each output holds columns of its own, so they share nothing but the cache.
+        most = max((_CACHED if on_one_cpu() else _RESERVED) // n**2, 1)
+        return _outcome(
+            inputs, lax.map(output, jnp.arange(count), batch_size=min(most, count))
+        )
+    return _outcome(inputs, each(count, output, True))
 
 
 def _by_climb(inputs: Inputs, found: Found) -> Outcome:

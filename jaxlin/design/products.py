@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlin.backend import Array, kernel, namespace
+from jaxlin.backend import Array, is_tracer, kernel, namespace
 from jaxlin.batching import batched_on_cpu, on_one_cpu
 from jaxlin.design.shards import fold_blocks
 from jaxlin.linalg.traced_qr import shard_count
@@ -73,7 +73,9 @@ def dot(values: Array, shift: Array, w: Array) -> Array:
         if type(values) is type(w) is np.ndarray and len(w) <= 16 < len(values) // 64:
             # This way round is quicker in OpenBLAS.
             return np.ascontiguousarray((values @ w.T).T)
-        return w @ values.T
+        z = w @ values.T
+        # Fused with what follows, the product can take five times as long on a CPU.
+        return lax.optimization_barrier(z) if is_tracer(z) else z
     return (
         values.dot(w)
         if type(w) is type(values) is np.ndarray and values.flags.forc

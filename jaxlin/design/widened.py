@@ -16,12 +16,14 @@ from jaxlin.design.sampling import draw_rows
 from jaxlin.design.shards import fold_blocks
 
 _SAMPLE = 1000  # rows
-_CACHED = 2**16  # entries in a block that is written and then read again
+_CACHED = 2**18  # entries in a block that is written and then read again
 
 
-def widened(matrix: Matrix, dtype: Any, differentiable: bool = False) -> Matrix:
+def widened(
+    matrix: Matrix, dtype: Any, differentiable: bool = False, outputs: int = 1
+) -> Matrix:
     """A traced matrix with products in `dtype`. Only a small or sparse one is copied."""
-    if matrix.array is None or matrix.entries <= products.CACHED:
+    if matrix.array is None or matrix.entries * outputs**0.5 <= products.CACHED:
         return matrix.astype(dtype)
     # The transpose of a loop over blocks would keep them all.
     kind = _ByBlocks if on_one_cpu() and not differentiable else _Widened

@@ -13,7 +13,8 @@ from jaxlin.backend import Array, loop, only_if
 from jaxlin.judge.least_squares import NEGLIGIBLE, gap_despite, granted, yardstick
 from jaxlin.judge.typical import null_loss
 from jaxlin.judge.verdict import prediction_error
-from jaxlin.linalg.cholesky import CholeskyFactor, checked_cholesky
+from jaxlin.linalg.cholesky import checked_cholesky
+from jaxlin.linalg.ridges import solve_with_ridge
 from jaxlin.problem.hessian import Explicit
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.quadratic import Quadratic, squared_error
@@ -53,7 +54,7 @@ def _optimality(
     problem: Problem,
     q: Quadratic,
     eps: float,
-    factor: CholeskyFactor,
+    condition: Array,
     theta: Array,
     tol: Array,
 ) -> Array:
@@ -63,7 +64,7 @@ def _optimality(
     blur = 4 * (eps * away + design.eps * size)
     objective, doubt = q.objective(theta, slope), blur * (away + size)
     least, most = jnp.maximum(objective - doubt, 0), objective + doubt
-    condition = jnp.where(factor.condition**2 * eps < 0.01, factor.condition, np.inf)
+    condition = jnp.where(condition**2 * eps < 0.01, condition, np.inf)
     bend = granted(condition, tol) * squares
     gap = gap_despite(blur * jnp.sqrt(squares), q.penalty, theta, slope, bend, most)
     rounding = 0.5 * prediction_error(theta, squares, design.offset_of_unknowns()) ** 2
@@ -91,28 +92,29 @@ def solve(
     solver: Solver, problem: Problem, first: Quadratic, eps: float, theta: Array
 ) -> Result:
     """The result's `optimality` is the judge's. `eps` is that of the Gram matrix."""
-    penalty = problem.penalty
-    factor = checked_cholesky(first.hessian.matrix, penalty.l2)
+    penalty, gram = problem.penalty, first.hessian.matrix
+    known = None if penalty.smooth else checked_cholesky(gram, penalty.l2).condition
 
     def again(last: _Round) -> _Round:
-        q = Quadratic(first.hessian, *last.anchor, penalty)
+        condition: Array
+        q, condition = Quadratic(first.hessian, *last.anchor, penalty), known
         if penalty.smooth:
-            theta, steps = (
-                q.anchor - factor.solve_normal(q.gradient + penalty.l2 * q.anchor),
-                1,
+            step, condition = solve_with_ridge(
+                gram, penalty.l2, q.gradient + penalty.l2 * q.anchor
             )
+            theta, steps = q.anchor - step, 1
         else:
             theta, _, _, steps, _ = minimise(
                 q, last.result.theta, solver.tol, solver.max_iter
             )
-        optimality = _optimality(problem, q, eps, factor, theta, solver.tol)
+        optimality = _optimality(problem, q, eps, condition, theta, solver.tol)
         result = Result(
             theta, optimality, optimality <= solver.tol, last.result.n_iter + steps
         )
         # The bound on a singular problem shows no progress until it is all but exact.
         nearer = (optimality < 0.5 * last.result.optimality) | (last.count < 3)
         # Results in float64 deserve the digits that the Gram matrix has squared away.
-        blunt = (eps < 1e-12) & (last.count == 0) & (factor.condition**2 * eps > 1e-9)
+        blunt = (eps < 1e-12) & (last.count == 0) & (condition**2 * eps > 1e-9)
         wanted = (optimality > solver.tol) | blunt
         going = wanted & nearer & (last.count < _ROUNDS) & jnp.isfinite(theta.sum())
         anchor = only_if(

@@ -344,3 +344,15 @@ def test_batched_factorisations_go_one_at_a_time(shape):
         [coef, x], [(np.linalg.pinv(A) @ b[..., None])[..., 0]] * 2
     )
     np.testing.assert_allclose(singular, np.linalg.svdvals(A))
+
+
+@pytest.mark.parametrize("crossed", [False, True], ids=["on a line", "crossed"])
+def test_a_batch_of_ridges_on_one_x(crossed):
+    rng = np.random.default_rng(10)
+    X, y = rng.normal(size=(90, 40)) * np.geomspace(0.01, 100, 40), rng.normal(size=90)
+    alphas = np.geomspace(1e-4, 10, 15)[:, None] * np.ones(40)
+    alphas[:, :20] = alphas[::-1, :20] if crossed else 0
+    fits = jax.vmap(lambda alpha: jl.solve(X, y, penalty=penalties.L2(alpha)))(alphas)
+    want = [ridge_by_qr(X, y, alpha, np.ones(90)) for alpha in alphas]
+    assert fits.converged.all()
+    np.testing.assert_allclose(np.c_[fits.coef, fits.intercept], want, 1e-7, 1e-10)
