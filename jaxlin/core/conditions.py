@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from jaxlin.backend import Array, LinearMap, loop, only_if
 from jaxlin.core.linear_solve import linear_solve
-from jaxlin.core.row_conditions import Bending, OnKinks, weighted_slope
+from jaxlin.core.row_conditions import Bending, OnKinks, at_edge, weighted_slope
 from jaxlin.linalg.ridges import solve_with_ridge
 from jaxlin.problem.accurate import accurate_inverse, factored_inverse
 from jaxlin.problem.curvature import Curvature
@@ -69,8 +69,14 @@ class Conditions:
         if slopes is not None:
             self.rows = OnKinks(fixed, theta, z, slopes)
             slope = fixed.weight * slopes.sum(axis=0)
-        elif penalty.separable and 2 * design.width > design.n_rows:
-            self.rows = Bending(self.bending)
+        elif penalty.separable and (
+            2 * design.width > design.n_rows or fixed.loss.has_edge
+        ):
+            self.rows = Bending(fixed, z, self.bending)
+        elif (
+            fixed.loss.has_edge
+        ):  # a proximal map cannot tell the edge's force from its own
+            self.valid = valid = valid & ~at_edge(fixed, z).any()
         self.curvature = self.rows.curvature if self.rows else self.bending
         self.squares = jnp.tile(fixed.moment("squares"), design.outputs or 1)
         self.slope = slope
@@ -118,11 +124,13 @@ class Conditions:
         fixed, free = self.fixed, self.free
         design, curvature, l2 = fixed.design, self.curvature, fixed.penalty.l2
         penalty: Any = fixed.penalty
+        gauge = curvature.gauge(design, free & penalty.unheld())
+        l2 = l2 + gauge
         if not penalty.separable:
-            hessian = Operator(design, curvature, None)
+            hessian = Operator(design, curvature, None, gauge)
 
             def invert(ridge: Array, free: Array) -> LinearMap:
-                return factored_inverse(design, curvature, ridge, free)
+                return factored_inverse(design, curvature, ridge + gauge, free)
 
             respond = penalty.face_inverse(self.tangent, hessian.dot, invert, 1e-12)
             return lambda pull: respond(pull)[0]
@@ -234,7 +242,7 @@ class Conditions:
         if isinstance(self.rows, Bending):
             move, change = self._polish(respond)
             slopes = weighted_slope(problem, self._predict(problem, theta)) + change
-            theta = theta + move
+            theta = theta + self.fixed.canonical(move)
         unknowns = theta, slopes
         push = jax.jvp(
             lambda values: self._residual(pose(values), unknowns), (values,), (moves,)

@@ -114,6 +114,7 @@ def _tangents(inputs: Inputs, found: Found, refused: Array, moves: list[Array]) 
             conditions = Conditions(
                 fixed, gram, *lax.stop_gradient((theta, slopes)), valid
             )
+            valid = conditions.valid
             d_theta, d_slopes = conditions.tangents(pose, values, moves, theta, slopes)
             if inputs.least_norm:
                 shortest = functools.partial(

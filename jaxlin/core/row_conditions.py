@@ -12,25 +12,39 @@ from jaxlin.judge.typical import null_loss
 from jaxlin.problem.curvature import Curvature
 from jaxlin.problem.problem import Problem, stack_kinks
 
+_NEAR = 1e-5  # a prediction, as a share of the usual one
+_FIRM = 1e7  # the edge's curvature, as a multiple of all the rows'
+
 
 def weighted_slope(problem: Problem, z: Array) -> Array:
     return problem.weight * problem.loss.derivatives(z, problem.y)[1]
 
 
+def at_edge(fixed: Problem, z: Array) -> Array:
+    """The rows that lie on the edge of the loss's domain, which holds them like a bound."""
+    usual = abs(fixed.y) @ fixed.weight
+    return fixed.loss.edge(fixed.y) & (fixed.weight > 0) & (z < _NEAR * usual)
+
+
 class Bending:
     """The slopes of a smooth loss, as unknowns of their own.
 
-    A fit that all but interpolates has slopes below the rounding of its predictions.
+    A fit that all but interpolates has slopes below the rounding of its predictions, and
+    those of rows on the edge of the domain include the force that holds them there.
     """
 
-    def __init__(self, curvature: Curvature) -> None:
-        self.curvature = curvature
+    def __init__(self, fixed: Problem, z: Array, curvature: Curvature) -> None:
+        self.z, self.hold, self.curvature = z, None, curvature
+        if fixed.loss.has_edge:
+            self.hold = _FIRM * curvature.weight.sum() * at_edge(fixed, z)
+            self.curvature = Curvature(curvature.weight + self.hold)
 
     def residual(
         self, problem: Problem, z: Array, slopes: Array
     ) -> tuple[Array, Array]:
         """The weighted slopes, and what must stay zero."""
-        return slopes, weighted_slope(problem, z) - slopes
+        away = weighted_slope(problem, z) - slopes
+        return slopes, away if self.hold is None else away + self.hold * (z - self.z)
 
     def sensed(self, move: Array, transposed: Array) -> Array:
         return jnp.where(transposed, move, self.curvature.times(move))
@@ -49,7 +63,7 @@ class Bending:
 class OnKinks:
     """Rows on a kink stay on it while their slopes change. The others keep their slopes.
 
-    Solves round the kinks over a `width`, by the augmented Lagrangian method.
+    Solves round the kinks, by the augmented Lagrangian method.
     """
 
     def __init__(self, fixed: Problem, theta: Array, z: Array, slopes: Array) -> None:
@@ -59,8 +73,9 @@ class OnKinks:
         usual = jnp.mean(null_loss(fixed.response, fixed.weight, fixed.loss))
         self.weight, self.rightward = fixed.weight, 2 * slopes > left + right
         self.on_kink = (room * usual > abs(z - at) + 1e-9 * usual) & (self.weight > 0)
-        self.width = _width(fixed, theta, usual)
-        self.curvature = Curvature(self.weight * self.on_kink.sum(axis=0) / self.width)
+        # Light rows must hold their kinks as firmly as heavy ones.
+        self.stiffness = 1 / _width(fixed, theta, usual)
+        self.curvature = Curvature(self.stiffness * self.on_kink.sum(axis=0))
 
     def residual(
         self, problem: Problem, z: Array, slopes: Array
@@ -77,7 +92,7 @@ class OnKinks:
 
     def answer(self, miss: Array) -> tuple[Array, Array]:
         miss = self.on_kink * miss
-        return -ratio(miss, self.weight) / self.width, miss
+        return -self.stiffness * ratio(miss, self.weight**2), miss
 
     def moving(self, own: Array, others: Array) -> Array:
         """`own` for the slopes that can change."""
@@ -98,4 +113,4 @@ def _width(fixed: Problem, theta: Array, usual: Array) -> Array:
     width = jnp.minimum(
         1e-4 * softest, jnp.maximum(usual + (usual == 0), 1e-14 * each.max())
     )
-    return width / fixed.design.n_rows
+    return width

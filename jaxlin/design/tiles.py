@@ -47,8 +47,14 @@ class _Tiles(Frozen):
         if w.ndim > 1:
             return jax.vmap(self.dot)(w)
         w = jnp.append(w, 0).astype(self.values.dtype)
-        products = zip(self.values, self.index, strict=True)
-        sums = sum(values * w.at[index].get(mode="clip") for values, index in products)
+
+        def add(sums: Array, entries: tuple[Array, Array]) -> tuple[Array, None]:
+            return sums + entries[0] * w.at[entries[1]].get(mode="clip"), None
+
+        # A loop is twice as fast as one wide gather, and quicker to compile.
+        sums = jax.lax.scan(
+            add, jnp.zeros_like(self.values[0]), (self.values, self.index)
+        )[0]
         return jax.ops.segment_sum(
             sums, self.owner, self.n_rows, indices_are_sorted=self.ordered
         )

@@ -190,6 +190,7 @@ def by_prox(design: Design, dual: Dual, claim: Claim) -> Bound:
     # Where the loss is flat, the curvature that its slopes suggest keeps the steps finite.
     stiffness = dual.stiffness(claim.yardstick.scale / claim.leniency)
     curvature = dual.curvature
+    gauge = curvature.gauge(design, penalty.unheld())
     diagonal = design.squares(curvature.diagonal() + stiffness)
 
     def gain_of(penalty: Any) -> Array:
@@ -200,10 +201,10 @@ def by_prox(design: Design, dual: Dual, claim: Claim) -> Bound:
         return abs(inner(gradient, new - theta) + penalty.change(theta, new))
 
     def product(v: Array) -> Array:
-        return design.tdot(curvature.times(design.dot(v)))
+        return design.tdot(curvature.times(design.dot(v))) + gauge * v
 
     def invert(ridge: Array, free: Array) -> LinearMap:
-        return factored_inverse(design, curvature, ridge, free)
+        return factored_inverse(design, curvature, ridge + gauge, free)
 
     tangent = penalty.tangent(theta, gradient, diagonal)
     # What rounding may hide of the step counts against the fit.

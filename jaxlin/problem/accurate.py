@@ -32,6 +32,7 @@ _BLOCK = 256, 2000
 _STEPS = 30, 5000  # of conjugate gradients: with a whole factor, and without
 _PIECE = 2**19, 2**22  # likewise: entries in the predictions of several directions
 _EXACT = 1e-10  # the share of a residual that is left
+_UNSEEN = 1e-25  # the same, squared, beside its size on the diagonal alone
 _GUARD = 1e-20  # a ridge, as a share of the diagonal
 _NULL = 1e-27  # the squared singular value of a direction that rounding hides
 
@@ -312,7 +313,15 @@ def accurate_inverse(
                 return free * (hessian.dot(v) + (ridge + guard) * v)
 
             aim = tol if whole else _EXACT
-            x, reached = conjugate_gradients(product, inverse, free * rhs, aim, most)
+            # What refinement leaves of a side may lie along null directions, but for rounding.
+            floor = (
+                _UNSEEN * inner(rhs, diagonal_inverse(*stages.system)(rhs))
+                if refined
+                else 0
+            )
+            x, reached = conjugate_gradients(
+                product, inverse, free * rhs, aim, most, floor
+            )
             return x, reached & (inner(guard * x, x) <= 1e-8 * inner(x, rhs))
 
         first = xp.zeros_like(rhs), np.False_

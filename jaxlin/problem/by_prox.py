@@ -205,7 +205,7 @@ class ByProx(Regulariser):
                 lambda r: free * inverse(free * r / share) / share,
                 follow(pull),
                 tol,
-                min(3 * len(step) + 20, 2000),
+                min(3 * len(step) + 200, 2000),
             )
             return follow(u), found
 

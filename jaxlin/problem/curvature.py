@@ -55,6 +55,10 @@ class Curvature(Frozen):
         """The Hessian in the intercepts."""
         return self.weight.sum()
 
+    def gauge(self, design: Design, unheld: Array) -> Array:
+        """A ridge that fixes what the loss leaves open among the `unheld` unknowns."""
+        return 0.0
+
     def plus(self, factor: Array, weight: Array) -> Self:
         return self.replace(weight=advance(self.weight, factor, weight))
 
@@ -93,6 +97,12 @@ class Softmax(Curvature):
     def raised(self, extra: Array, weight: Array) -> Self:
         p = self.probability + extra
         return self.replace(probability=p / p.sum(axis=0))
+
+    def gauge(self, design: Design, unheld: Array) -> Array:
+        # All classes can move together, so the first may as well stay.
+        first = np.arange(len(self.probability))[:, None] == 0
+        pinned = (first & design.unflatten(unheld).all(axis=0)).ravel()
+        return pinned * design.squares(self.diagonal())
 
     def precise(self) -> "Softmax":
         return _PreciseSoftmax(self.weight, self.probability)

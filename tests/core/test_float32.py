@@ -208,3 +208,32 @@ def test_a_row_without_weight_may_lie_outside_the_loss_s_domain():
         return jl.solve(X, y, loss=losses.Poisson(), sample_weight=weight).intercept
 
     assert_allclose(jax.grad(intercept)(y), [0.25, 0.25, 0, 0, 0], atol=1e-6)
+
+
+def test_rows_on_the_edge_of_the_identity_link_stay_there_in_a_derivative():
+    rng = np.random.default_rng(3)
+    X, move = rng.uniform(0, 1, (200, 2)), rng.normal(size=(200, 2))
+    X, y = single(X, rng.poisson(np.maximum(8 * X[:, 0] - 3, 0)))
+    model = {"loss": losses.Tweedie(1.0, "identity"), "penalty": penalties.L2(0.01)}
+    found = jax.grad(lambda X: jl.solve(X, y, **model).coef[0])(X)
+    peer = jl.TweedieRegressor(power=1, alpha=0.01, link="identity", tol=1e-5)
+    above, below = (peer.fit(X + h * move, y).coef_[0] for h in (1e-4, -1e-4))
+    assert np.vdot(found, move) == pytest.approx((above - below) / 2e-4, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_light_rows_hold_their_kinks_in_a_derivative():
+    rng = np.random.default_rng(10)
+    X, y, move = single(*(rng.normal(size=s) for s in [(40, 20), 40, 40]))
+    (weight,) = single(10 ** rng.uniform(-6, 0, 40))
+    model = {
+        "loss": losses.Quantile(),
+        "penalty": penalties.L2(1e-5),
+        "sample_weight": weight,
+    }
+    found = jax.grad(lambda y: jl.solve(X, y, **model).coef[0])(y)
+    peer = jl.QuantileRegressor(alpha=1e-5, l1_ratio=0, tol=1e-7)
+    above, below = (
+        peer.fit(X, y + h * move.astype(float), weight).coef_[0] for h in (1e-4, -1e-4)
+    )
+    assert found @ move == pytest.approx((above - below) / 2e-4, rel=1e-3)

@@ -43,6 +43,10 @@ def _tight(goal, near=None):
 def _plainly_unique(goal, same_answer):
     """By curvature, or by the rule of least norm if both fits read that rule alike."""
     free = (goal.l2 == 0)[:, 0]
+    if (
+        not same_answer
+    ):  # a ridge that the objective's digits cannot show decides nothing
+        free |= goal.l2[:, 0] < 1e-13 * dense(goal.design).var(axis=0)
     if not free.any():
         return True
     if goal.loss not in STRICTLY_CONVEX:
