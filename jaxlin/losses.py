@@ -98,6 +98,11 @@ class Loss(Frozen):
         return None
 
     @property
+    def is_users(self) -> bool:
+        """If so, its values may be negative, as a log-likelihood's are."""
+        return type(self).__module__ != __name__
+
+    @property
     def has_tails(self) -> bool:
         return type(self).wrong_way is not Loss.wrong_way
 

@@ -82,7 +82,7 @@ class Conditions:
         self.slope = slope
         self.spread = (slope**2 / (fixed.weight + (fixed.weight == 0))).sum()
         if not penalty.separable:
-            typical = self.spread / (local.value + 1e-300) * fixed.weight
+            typical = self.spread / (abs(local.value) + 1e-300) * fixed.weight
             least = typical * (1e-3 if slopes is None else 1)
             diagonal, gradient = (
                 design.squares(self.bending.diagonal() + least),

@@ -64,7 +64,7 @@ def as_loss(loss: Any, targets: tuple[int, ...]) -> Loss:
                 f"but has shape {targets}."
             )
         return SoftLabels(loss.n_classes)
-    if type(loss).__module__ == Loss.__module__:
+    if isinstance(loss, Loss) and not loss.is_users:
         return loss
     if not isinstance(loss, Loss):
         is_pytree = not jax.tree_util.all_leaves([loss])

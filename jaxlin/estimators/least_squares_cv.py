@@ -254,7 +254,7 @@ def _largest_alphas(data: Data, lasso: ElasticNet, ratios: Array) -> Array:
     """
     task = lasso._tasks(data)[0]
     p, design, terms = data.matrix.shape[1], data.design, task.penalty
-    l1 = np.broadcast_to(terms.l1, p)
+    l1 = np.broadcast_to(0.0 if terms.l1 is None else terms.l1, p)
     lower = -np.inf if terms.lower is None else terms.lower
     upper = np.inf if terms.upper is None else terms.upper
     rest = np.where(l1 > 0, np.clip(0.0, lower, upper), 0)

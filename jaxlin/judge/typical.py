@@ -42,7 +42,7 @@ def some_rows(loss: Loss, *arrays: Array) -> tuple[Any, ...]:
 def _on_all(y: Array, weight: Array, loss: Loss) -> Array:
     level = typical(y, (weight > 0) & (y != 0))[..., None]
     z = loss.baseline(level) + 0 * y
-    values = loss.derivatives(z, y)[0]
+    values = abs(loss.derivatives(z, y)[0])
     return typical(values, (weight > 0) & (y != level) & (values > 0))
 
 
@@ -61,8 +61,7 @@ def null_loss(y: Array, weight: Array, loss: Loss) -> Array:
     def on_all() -> Array:
         if namespace(found) is np:
             return fetch(_on_all(y, weight, loss))
-        return (
-            loss.derivatives(loss.level(y, weight, None) + 0 * y, y)[0] @ weight
-        )  # no sort
+        values = loss.derivatives(loss.level(y, weight, None) + 0 * y, y)[0]
+        return abs(values) @ weight  # which needs no sort
 
     return only_if(~(found > 0).all(), on_all, found)  # the rows that differ are rare

@@ -13,7 +13,7 @@ from jaxlin.judge.gap import Yardstick, leniency
 from jaxlin.judge.separation import at_infinity, escape, may_escape
 from jaxlin.judge.typical import null_loss, some_rows, typical
 from jaxlin.losses import Huber, OfResidual, PiecewiseLinear, Quantile
-from jaxlin.problem.curvature import Curvature, total
+from jaxlin.problem.curvature import Curvature, total, total_size
 from jaxlin.problem.problem import Problem, stack_kinks
 
 EPS = float(np.finfo(float).eps)
@@ -83,6 +83,7 @@ class _Standing(NamedTuple):
     dual: Dual
     gradient: Array
     objective: Array
+    size: Array  # the objective, with any negative terms counted as positive
     scale: Array
 
 
@@ -97,7 +98,7 @@ def _scale(
 ) -> Array:
     def usual() -> Array:
         loss, some, y, weight = some_rows(problem.loss, z, problem.y, problem.weight)
-        losses = loss.derivatives(some, y)[0].reshape(-1, len(weight)).sum(axis=0)
+        losses = abs(loss.derivatives(some, y)[0]).reshape(-1, len(weight)).sum(axis=0)
         at_fit = fetch(typical(losses, weight > 0)) / sigma
         return namespace(cost).maximum(null, at_fit) + cost
 
@@ -109,10 +110,20 @@ def _by_derivatives(
     problem: Problem, theta: Array, null: Array, floor: float
 ) -> _Standing:
     trial, cost = problem.probe(problem.offset, theta)[1], problem.penalty(theta)
-    objective = trial.local.value + cost
-    scale = _scale(problem, trial.z, objective, cost, null, floor)
+    loss = trial.local.value
+    if problem.loss.is_users:
+        values = problem.loss.derivatives(trial.z, problem.y)[0]
+        loss = fetch(
+            total_size(
+                namespace(values).where(problem.weight > 0, values * problem.weight, 0)
+            )
+        )
+    size = loss + abs(cost)
+    scale = _scale(problem, trial.z, size, abs(cost), null, floor)
     dual = Smooth.of(problem, trial.z, trial.local)
-    return _Standing(trial.z, dual, problem.gradient(trial), objective, scale)
+    return _Standing(
+        trial.z, dual, problem.gradient(trial), trial.local.value + cost, size, scale
+    )
 
 
 def _by_slopes(
@@ -129,14 +140,16 @@ def _by_slopes(
     dual: Dual
     if sigma is None:
         objective = problem.evaluate(z).value + cost
-        scale = _scale(problem, z, objective, cost, null, floor)
+        size = objective + (abs(cost) - cost)
+        scale = _scale(problem, z, size, abs(cost), null, floor)
         dual = Piecewise.of(z, kinks, loss.kink_width, weight, slopes, scale)
     else:
         problem = problem.replace(loss=Huber(loss.delta * sigma))  # type: ignore[attr-defined]
         objective = problem.evaluate(z).value / sigma + sigma / 2 + cost
+        objective = size = objective if sigma > 0 else np.float64(np.inf)
         scale = _scale(problem, z, objective, cost, null, floor, sigma)
         dual = Concomitant.of(z, kinks, sigma, weight, slopes, scale).balanced(scale)
-    return _Standing(z, dual, problem.design.tdot(dual.slope), objective, scale)
+    return _Standing(z, dual, problem.design.tdot(dual.slope), objective, size, scale)
 
 
 def _at_infinity(problem: Problem, now: _Standing, null: Array) -> _Standing:
@@ -155,7 +168,7 @@ def _yardstick(
 
     def measured(squares: Array, harmless: Array) -> Yardstick:
         rounding = dual.cost_of_rounding(prediction_error(theta, squares, shift))
-        return Yardstick(now.objective, now.scale, rounding, harmless)
+        return Yardstick(now.size, now.scale, rounding, harmless)
 
     def on_sensitive_rows() -> Yardstick:
         share = dual.sensitivity()
@@ -243,7 +256,7 @@ def judge(
     bound = _bound(problem.design, now.dual, claim, samples, brief)
     # Once a step shows a gain, there is no point in bounding it.
     shown = (bound.gain > goal) & (not now.dual.is_hint)
-    gap = xp.fmin(pick(shown, bound.gain, bound.gap), now.objective)
+    gap = xp.fmin(pick(shown, bound.gain, bound.gap), now.size)
     optimality = pick(doubtful, 1.0, yardstick.optimality(gap))
     return Verdict(
         optimality=pick(xp.isfinite(now.objective), optimality, np.nan),

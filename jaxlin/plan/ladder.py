@@ -26,7 +26,7 @@ class Answer(NamedTuple):
 
     def beats(self, other: "Answer") -> Array:
         xp, mine, theirs = namespace(self.theta), self.verdict, other.verdict
-        apart = abs(mine.objective - theirs.objective) > 1e-13 * mine.objective
+        apart = abs(mine.objective - theirs.objective) > 1e-13 * abs(mine.objective)
         lower = pick(
             apart,
             mine.objective < theirs.objective,

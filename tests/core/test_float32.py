@@ -237,3 +237,18 @@ def test_light_rows_hold_their_kinks_in_a_derivative():
         peer.fit(X, y + h * move.astype(float), weight).coef_[0] for h in (1e-4, -1e-4)
     )
     assert found @ move == pytest.approx((above - below) / 2e-4, rel=1e-3)
+
+
+def test_a_users_loss_may_be_negative():
+    rng = np.random.default_rng(11)
+    start, length = rng.integers(0, 10**6, 300), rng.integers(0, 90, 300)
+    X, y = single(np.c_[start, start + length], rng.poisson(np.exp(2 + length / 50)))
+
+    def likelihood(z, y):
+        return jnp.exp(z) - y * z
+
+    fit = jl.solve(X, y, loss=likelihood, penalty=penalties.L2(0.01))
+    assert fit.converged
+    assert_allclose(fit.coef, jl.PoissonRegressor(alpha=0.01).fit(X, y).coef_, 1e-3)
+    solver = jl.solvers.Newton(max_iter=1)
+    assert not jl.solve(X[:, :1] / 1e5, y**2, loss=likelihood, solver=solver).converged

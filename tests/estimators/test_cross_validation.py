@@ -298,3 +298,10 @@ def test_folds_that_cannot_be_fitted(model):
         model.set_params(cv=[(np.arange(60), [])]).fit(X, y)
     with pytest.raises(ValueError, match="No fold has weight"):
         model.set_params(cv=KFold(3)).fit(X, y, np.arange(60) < 20)
+
+
+def test_a_lasso_that_penalises_nothing_is_least_squares():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 2)), rng.normal(size=40)
+    model = jl.LassoCV(alphas=3, penalty_factor=[0, 0]).fit(X, y)
+    np.testing.assert_allclose(model.coef_, jl.LinearRegression().fit(X, y).coef_)

@@ -1,9 +1,12 @@
 """Placeholders in X and y, wide offsets, and means at the edge of their domain."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special
+from sklearn.exceptions import ConvergenceWarning
 
 import jaxlin as jl
 from jaxlin.design import store
@@ -13,6 +16,8 @@ from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.task import Fit, Task
 from jaxlin.runtime.fit import fitting
 from tests.certificate import Objective, value
+from tests.fuzz import checks
+from tests.fuzz.cases import draw
 
 from .truth import (
     curvature,
@@ -249,3 +254,12 @@ def test_penalty_factors_of_zero_leave_the_least_norm():
     x = np.arange(9.0)
     model = jl.Lasso(penalty_factor=[0, 0]).fit(np.c_[x, x], 2 * x + np.cos(x))
     assert_allclose(*model.coef_)
+
+
+def test_hubers_scale_stays_positive_where_half_the_rows_are_fitted_exactly():
+    case = draw(73901)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        (model,) = case.fit()
+    assert model.scale_ > 0
+    assert checks.judge(case, model, not model.converged_).status != "miss"

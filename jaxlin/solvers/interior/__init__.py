@@ -174,6 +174,8 @@ def _finish(path: CentralPath, point: Point) -> End:
         )
         closing &= cheap | (abs(away + step.theta[index]) <= 0.3 * abs(away))
     moved = point.moved(pick(reach > 0.9, 1.0, reach), step)
+    if path.sigma is not None:  # a full step may take it past zero
+        moved = moved._replace(sigma=np.maximum(moved.sigma, 1e-6 * point.sigma))
     point = choose(xp.isfinite(step.theta.sum()), moved, point)
 
     def closed() -> Array:

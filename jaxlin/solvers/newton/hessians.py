@@ -83,7 +83,9 @@ class Hessians:
                 gradient
             )
             unseen = ((matrix.diagonal() == 0) & (gradient != 0)).any()
-            return matrix, unseen | (gradient @ step > 1e3 * memory.trial.local.value)
+            return matrix, unseen | (
+                gradient @ step > 1e3 * abs(memory.trial.local.value)
+            )
 
         def fresh() -> tuple[Array, Array]:
             matrix, wanting = branch(
