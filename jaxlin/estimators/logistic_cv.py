@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxlin.backend import Array
 from jaxlin.devices import to_host
 from jaxlin.estimators.folds import CrossValidated, Trials, metric_parameters, weighting
+from jaxlin.estimators.inputs import traced_error
 from jaxlin.estimators.logistic import LogisticModel, LogisticRegression
 from jaxlin.estimators.parameters import (
     BOOL,
@@ -163,7 +164,12 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):  # type: ignore[misc]
     ) -> float:
         """The score that `scoring` names."""
         check_is_fitted(self)
-        scorer = get_scorer(self._checked().scoring or "accuracy")
+        scoring = self._checked().scoring or "accuracy"
+        if self._is_traced(X, y, sample_weight, offset):
+            if scoring != "accuracy":
+                raise traced_error("A scikit-learn scorer", "Use predict_proba there.")
+            return self._measure(X, y, sample_weight, offset)
+        scorer = get_scorer(scoring)
         # Probabilities have a column for each class, even if y lacks some.
         by_column = getattr(scorer, "_response_method", "predict") != "predict"
         scorer = self._informed(

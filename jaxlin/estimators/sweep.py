@@ -204,7 +204,7 @@ def _traced_sweep(estimator: Any, axes: dict[str, Any], *data: Any) -> Sweep:
         vars(model).update(
             {k: v for k, v in own.items() if k not in arrays and k not in point}
         )
-        return jax.tree.map(jnp.asarray, arrays)
+        return {name: jnp.asarray(value) for name, value in arrays.items()}
 
     return _MappedSweep(model, grid, jax.vmap(fit)(grid))
 

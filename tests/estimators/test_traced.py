@@ -136,6 +136,13 @@ def test_a_fitted_model_predicts_under_a_trace():
         jax.jit(words.predict)(X)
 
 
+def test_a_cross_validated_model_scores_under_a_trace():
+    model = jl.LogisticRegressionCV(Cs=2, cv=2).fit(X, TWO)
+    assert_allclose(jax.jit(model.score)(X, TWO), model.score(X, TWO), 1e-6)
+    with pytest.raises(ValueError, match="scorer needs concrete"):
+        jax.jit(model.set_params(scoring="roc_auc").score)(X, TWO)
+
+
 def test_a_concrete_fit_inside_a_trace_stays_on_the_host():
     def score(scale):
         model = jl.SGDRegressor(random_state=0).fit(X, REAL)
