@@ -17,7 +17,12 @@ def snippets(page):
 
 
 @pytest.mark.parametrize(
-    "page", list(filter(snippets, PAGES)), ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name == "jax.md"))
+        for page in filter(snippets, PAGES)
+    ],
+    ids=lambda page: page.name,
 )
 def test_snippets_run_in_order(page, tmp_path, monkeypatch):
     matplotlib.use("Agg")

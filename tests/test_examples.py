@@ -35,12 +35,14 @@ def test_few_shot(run):
     assert shown["untrained features"] < 0.5 and shown["trained through the head"] > 0.8
 
 
+@pytest.mark.slow
 def test_tune_penalties(run):
     shown = run("tune_penalties")
     assert shown["one for each feature"] < 0.5 * shown["best shared penalty"]
     assert shown["noise features"] > 50 * shown["useful features"]
 
 
+@pytest.mark.slow
 def test_learn_features(run):
     shown = run("learn_features")
     solved = shown["head solved in each step"]
@@ -54,6 +56,7 @@ def test_bootstrap(run):
     assert 0.9 < shown["bootstrap coverage"] < 0.99
 
 
+@pytest.mark.slow
 def test_custom_loss(run):
     shown = run("custom_loss")
     assert shown["log-cosh"] < 0.2 * shown["squared loss"]

@@ -42,6 +42,7 @@ def test_a_lasso_on_columns_with_common_spikes():
 
 @pytest.mark.parametrize("n", [500, 60_000], ids=["copied", "read in place"])
 @pytest.mark.parametrize("name", ["ridge", "logistic"])
+@slow_but("ridge-read in place", "logistic-copied")
 def test_start_and_end_times(name, n):
     rng = np.random.default_rng(1)
     start, length = rng.integers(0, 10**6, n), rng.integers(0, 90, n)
@@ -138,6 +139,7 @@ def test_the_derivative_is_that_of_the_shortest_answer(shape):
     )
 
 
+@pytest.mark.slow
 def test_a_wide_sparse_fit_is_the_shortest():
     X = sparse.random_array((15, 150), density=0.2, rng=np.random.default_rng(7))
     y = np.arange(15.0)
@@ -146,6 +148,7 @@ def test_a_wide_sparse_fit_is_the_shortest():
     assert_allclose(fit.coef, np.linalg.pinv(X.toarray()) @ y, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_derivative_in_a_target_of_zero():
     X, y = single(np.arange(12)[:, None] % 2, [0, 3, 40, 0, 7, 9, 20, 1, 0, 5, 2, 6])
     slope = jax.grad(lambda y: jl.solve(X, y, loss=losses.Tweedie(1.5)).intercept)(y)
@@ -210,6 +213,7 @@ def test_a_row_without_weight_may_lie_outside_the_loss_s_domain():
     assert_allclose(jax.grad(intercept)(y), [0.25, 0.25, 0, 0, 0], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_rows_on_the_edge_of_the_identity_link_stay_there_in_a_derivative():
     rng = np.random.default_rng(3)
     X, move = rng.uniform(0, 1, (200, 2)), rng.normal(size=(200, 2))

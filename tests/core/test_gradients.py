@@ -52,7 +52,7 @@ def tight(loss):
 
 
 @pytest.mark.parametrize("name", LOSSES)
-@slow_but("squared", "multinomial", "quantile", "tweedie")
+@slow_but("squared", "multinomial", "quantile")
 def test_gradient_in_every_input(name):
     loss, _, target = LOSSES[name]
     rng = np.random.default_rng(2)
@@ -87,7 +87,7 @@ def test_gradient_in_float32(name):
 
 
 @pytest.mark.parametrize("name", ["squared", "logistic", "quantile"])
-@slow_but("logistic", "quantile")
+@slow_but("logistic")
 def test_second_derivatives(name):
     loss, _, target = LOSSES[name]
 
@@ -102,6 +102,7 @@ def test_second_derivatives(name):
     assert jax.jvp(slope, (0.05,), (1.0,))[1] == pytest.approx(want, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_gradient_of_a_path_inside_scan_and_vmap():
     def function(point):
         def one(y):
@@ -119,6 +120,7 @@ def test_gradient_of_a_path_inside_scan_and_vmap():
 
 
 @pytest.mark.parametrize("penalty", [penalties.L2, penalties.L1])
+@slow_but("L1")
 def test_gradient_of_a_wide_fit(penalty):
     wide, ys = make("very wide")
 

@@ -77,9 +77,7 @@ def test_penalties_and_their_proximal_maps():
 
 
 @pytest.mark.parametrize("name", LOSSES)
-@slow_but(
-    "squared", "logistic", "multinomial", "poisson", "tweedie", "quantile", "huber"
-)
+@slow_but("squared", "logistic", "poisson", "tweedie", "quantile")
 def test_every_loss_with_every_penalty(name):
     """Elastic-net numbers that make it L1, L2 or none reuse one compiled program."""
     loss, setting, target = LOSSES[name]
@@ -101,6 +99,7 @@ def test_every_loss_with_every_penalty(name):
 
 
 @pytest.mark.parametrize("name", ["squared", "logistic", "multinomial", "hinge"])
+@slow_but("multinomial")
 def test_float32_with_an_l2_penalty(float32, name):
     loss, setting, target = LOSSES[name]
     X, ys = make("mixed units")

@@ -83,7 +83,7 @@ def test_padding():
     ],
     ids=["lasso", "gamma", "multinomial", "quantile"],
 )
-@slow_but("lasso", "multinomial")
+@slow_but("lasso")
 def test_solve(mesh, y, loss, penalty):
     rows = jl.shard_rows(X, y, WEIGHT, OFFSET, mesh=mesh)
     model = {"loss": loss, "penalty": penalty}
@@ -202,7 +202,7 @@ def test_lstsq(mesh):
 
 
 @both_kinds
-@slow_but("auto")
+@pytest.mark.slow
 def test_the_svd_solver(mesh):
     rows = jl.shard_rows(X, Y, WEIGHT, mesh=mesh)
     with only_sums_cross():
@@ -211,7 +211,7 @@ def test_the_svd_solver(mesh):
 
 
 @both_kinds
-@slow_but("explicit")
+@pytest.mark.slow
 def test_wide_ridge_and_its_gradient(mesh):
     rng = np.random.default_rng(1)
     wide = rng.normal(size=(40, 1600)) * 10 ** rng.uniform(-2, 2, 1600)
@@ -264,7 +264,7 @@ def test_columns_that_nearly_cancel(model, y):
 
 
 @both_kinds
-@slow_but("auto")
+@pytest.mark.slow
 def test_solve_on_columns_that_nearly_cancel(mesh):
     times = 1e7 * X[:, 3:] + np.c_[0 * Y, X[:, 0]]
     rows, penalty = jl.shard_rows(times, Y > 1, mesh=mesh), penalties.L2(1 / N)

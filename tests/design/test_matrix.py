@@ -194,7 +194,7 @@ def test_a_new_storage_fits_through_every_estimator(model, shape):
     ],
     ids=["ridge", "lasso", "logistic", "hinge"],
 )
-@slow_but("hinge-wide", "logistic-tall")
+@slow_but("hinge-wide")
 def test_a_new_storage_fits_through_solve(loss, penalty, shape):
     matrix = factored(*shape)
     y = 1.0 * (matrix.toarray()[:, 0] + np.cos(np.arange(shape[0])) > 0)

@@ -53,14 +53,7 @@ def fitted(model, name, value, X, y, weight, classes):
 
 
 @each_model
-@slow_but(
-    "Ridge",
-    "ElasticNet",
-    "LogisticRegression0",
-    "LinearSVC",
-    "TweedieRegressor",
-    "HuberRegressor",
-)
+@slow_but("Ridge", "LogisticRegression0", "LinearSVC", "TweedieRegressor")
 def test_a_traced_fit_and_its_gradient_are_the_host_s(model, y, name):
     value = 1.0 * np.asarray(getattr(model, name)) if name else np.array(0.0)
     probe = np.cos(np.arange(4.0)) * [1, 10, 0.1, 1]

@@ -100,6 +100,7 @@ def test_classes_that_a_polynomial_separates(penalty):
 
 
 @pytest.mark.parametrize("solver", [None, solvers.AugmentedLagrangian(form="refined")])
+@pytest.mark.slow
 def test_solve_on_raw_powers(solver):
     X, y = powers(20, 80, 9)
     fit = jl.solve(X, y, loss=losses.Quantile(0.5), solver=solver)
@@ -157,6 +158,7 @@ def assert_as_good_as_turned(model, goal, X, y, storage, pairs=1):
 @pytest.mark.parametrize(
     "name", ["lasso", "logistic", "softmax", "svc", "l1 svc", "hinge", "svr", "tweedie"]
 )
+@slow_but("hinge", "softmax", "svc")
 def test_start_and_end_times_without_a_hessian_matrix(name):
     X, ys = times_among_many(2100, 1300)
     model, target, goal = MODELS[name]((0.2 if name == "lasso" else 1) / 2100, 2100)
@@ -167,6 +169,7 @@ def test_start_and_end_times_without_a_hessian_matrix(name):
     ("name", "pairs"),
     [("ridge", 20), ("lasso", 50), ("l1 logistic", 50), ("svc", 50), ("softmax", 170)],
 )
+@slow_but("lasso-50", "svc-50")
 def test_many_start_and_end_times(name, pairs):
     X, ys = times_among_many(1500, 700, pairs=pairs)
     model, target, goal = MODELS[name](1 / 1500, 1500)
@@ -214,7 +217,7 @@ def test_one_huge_column_without_a_hessian_matrix(name):
     ],
     ids=["softmax", "softmax, many", "hinge", "ridge", "lasso"],
 )
-@slow_but("ridge")
+@pytest.mark.slow
 def test_solve_with_start_and_end_times_among_many(name, loss, pairs):
     X, ys = times_among_many(600, 250, pairs=pairs)
     model, target, goal = MODELS[name](1 / 600, 600)

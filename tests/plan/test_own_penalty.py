@@ -98,6 +98,7 @@ def test_the_plan_gives_a_wide_problem_the_working_set():
     assert_allclose(traced.coef, on_host.coef, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_steps_are_scaled_to_the_columns():
     X, y = make(200, 32, decades=6)
     own, given = (jl.solve(X, y, penalty=p(0.05)) for p in (OwnL1, penalties.L1))
@@ -107,6 +108,7 @@ def test_steps_are_scaled_to_the_columns():
     assert grouped.converged and grouped.n_iter <= 8
 
 
+@pytest.mark.slow
 def test_a_penalty_without_blocks_keeps_one_step():
     """On a ball, the optimum is the ridge fit of that norm."""
     X, y = make(100, 12, decades=2)
