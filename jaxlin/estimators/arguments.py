@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
 
 from jaxlin.backend import Array, is_tracer, kernel
 from jaxlin.design import EVERY, Matrix, store
 from jaxlin.devices import to_host
 from jaxlin.estimators import inputs
+from jaxlin.estimators.columns import Columns
 from jaxlin.estimators.times import Units
 
 _PIECE = 2**20  # entries that are copied at a time
@@ -24,14 +24,13 @@ _LEARNT = (
 )
 
 
-class Reader(BaseEstimator):
+class Reader(Columns):
     """Remembers the offset and the units of times. Stored models may know of neither."""
 
     offset_column: Any
     #: Whether y holds labels rather than numbers.
     _labelled: ClassVar[bool] = False
 
-    _offset_at: int | None = None  # the column of X that holds it
     _has_offset: bool = False
     _time_units: Units | None = None
 

@@ -1,4 +1,4 @@
-"""What all estimators share: an all-or-nothing `fit`, the penalty's terms, prediction."""
+"""What all estimators share: an all-or-nothing `fit`, and prediction."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from jaxlin.backend import Array, is_traced, is_tracer, namespace, promoting
+from jaxlin.backend import Array, is_traced, namespace, promoting
 from jaxlin.core.arrays import staged
 from jaxlin.core.solution import Solution, linear
 from jaxlin.core.tasks import fit_traced
@@ -24,8 +24,8 @@ from jaxlin.devices import (
     without_mesh,
 )
 from jaxlin.estimators import inputs
-from jaxlin.estimators.arguments import Reader
 from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
+from jaxlin.estimators.terms import Terms
 from jaxlin.estimators.traced import as_traced, as_traced_matrix, has_tracers
 from jaxlin.estimators.training import Targets, Training
 from jaxlin.estimators.warn import warn_unless_converged
@@ -40,7 +40,7 @@ _PLAIN = frozenset([bool, int, float, str, type(None)])
 
 
 @estimator
-class LinearModel(Reader):
+class LinearModel(Terms):
     """A subclass turns its parameters into `Task`s, and their `Fit`s into attributes."""
 
     _: KW_ONLY
@@ -159,6 +159,10 @@ class LinearModel(Reader):
         matrix = accelerated(store(X, np.dtype(float)), whole=self._iterates)
         data = Data(matrix, targets, weight, offset, *settings)
         data.real, data.single = real_rows(given), np.dtype(self.dtype) == np.float32
+        if vars(self).get("standardize") and hasattr(self, "partial_fit"):
+            data.earlier = None if reset else vars(self).get("_spread")
+            with fitting(data):
+                self._spread = tuple(data.spread)
         return Training(X, y, given, data, factors)
 
     def _read_targets(self, y: Any, n_rows: int, weight: Array, dtype: Any) -> Targets:
@@ -195,45 +199,6 @@ class LinearModel(Reader):
             settings["max_iter"],
             seed=inputs.draw_seed(settings.get("random_state")) if random else 0,
             **more,
-        )
-
-    def _mixed(self, data: Data, alpha: float, l1_ratio: float) -> Regulariser:
-        """The elastic net. A traced alpha leaves it smooth if the ratio is zero."""
-        l1 = alpha * l1_ratio if is_tracer(l1_ratio) or l1_ratio else 0.0
-        return self._terms(data, l1, alpha * (1 - l1_ratio))
-
-    def _terms(self, data: Data, l1: float, l2: float) -> Regulariser:
-        """l1·‖w‖₁ + ½·l2·‖w‖², with whichever per-feature options the model has."""
-        settings, p = vars(self), data.matrix.shape[1]
-        on_intercept = None
-        if not data.centre:
-            scaling = settings["intercept_scaling"]
-            on_intercept = l1 / scaling, l2 / scaling**2
-        factor = inputs.per_feature(settings.get("penalty_factor"), p, "penalty_factor")
-        l1_each, l2_each = (l1, l2) if factor is None else (l1 * factor, l2 * factor)
-        if settings.get("normalize") and self.fit_intercept:
-            l1_each, l2_each = l1_each * data.norms, l2_each * data.norms**2
-        lower = upper = None
-        if settings.get("bounds") is not None:
-            lower, upper = (
-                inputs.per_feature(b, p, "bounds") for b in settings["bounds"]
-            )
-        if settings.get("positive"):
-            lower = 0.0 if lower is None else namespace(lower).maximum(lower, 0)
-        if (lower is not None or upper is not None) and not is_traced(lower, upper):
-            low, high = (
-                -np.inf if lower is None else lower,
-                np.inf if upper is None else upper,
-            )
-            if np.any((low > high) | (low == np.inf) | (high == -np.inf)):
-                raise ValueError(
-                    "bounds leave no room: a lower bound (zero, with positive=True) is "
-                    "above its upper bound."
-                )
-        felt = factor is None or is_tracer(factor) or factor.any() or not data.centre
-        rough = (is_tracer(l1) or l1) and felt
-        return Regulariser(
-            l2_each, l1_each if rough else None, lower, upper, on_intercept
         )
 
     def _warm_starts(self, data: Data, count: int) -> list[Any]:
@@ -277,7 +242,10 @@ class LinearModel(Reader):
         )
         self.optimality_, self.converged_ = optimality.max(), converged.all()
         self.n_iter_, self.solver_ = n_iter.max(), fits[0].method
-        return coef.reshape(intercept.size, -1), intercept.ravel()
+        coef = coef.reshape(intercept.size, -1)
+        if is_traced(vars(self).get("penalty_factor")):
+            coef = jnp.where(self._left_out(coef.shape[1]), 0, coef)
+        return coef, intercept.ravel()
 
     @property
     def solution_(self) -> Solution:
@@ -386,6 +354,7 @@ class Penalised(LinearModel):
     """A model whose penalty can differ by feature, fitted to a stated optimality."""
 
     _: KW_ONLY
+    standardize: bool = False
     penalty_factor: Any = None
     bounds: Any = None
     tol: float = 1e-4

@@ -87,9 +87,9 @@ class Incremental(Regressor):
                     RunningQR.empty(chunk) if first else draft._resume(model, p + count)
                 )
                 state = state.add(chunk)
+            model.__dict__.update(draft._learnt())
             _fit_state(model, state, y, p)
             draft.state_, draft.estimator_ = state._asdict(), model
-            model.__dict__.update(draft._learnt())
             for name in "rank_", "singular_", "dual_gap_":  # of an earlier estimator
                 draft.__dict__.pop(name, None)
             draft._take_fit(model)

@@ -250,18 +250,6 @@ def read_offset(offset: Any, n_rows: int, n_outputs: int, dtype: Any) -> Array:
     return offset.reshape(-1) if offset.size == n_rows else offset.T
 
 
-def per_feature(values: Any, n_features: int, name: str) -> Array:
-    """None, a scalar, or one value for each feature."""
-    if values is None:
-        return None
-    values = values if is_tracer(values) else np.asarray(values, float)
-    if values.shape not in ((), (n_features,)):
-        raise ValueError(
-            f"{name} has {len(values)} values, but X has {n_features} features."
-        )
-    return values[()]
-
-
 def draw_seed(random_state: Any) -> Any:
     """One seed from scikit-learn's `random_state`, whichever form it takes."""
     if isinstance(random_state, int | np.integer):

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import math
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple, dataclass_transform
 
@@ -92,6 +92,26 @@ def array_of(entry: Rule) -> Rule:
     )
 
 
+def dict_of(entry: Rule) -> Rule:
+    def allows(value: Any) -> bool:
+        return isinstance(value, Mapping) and all(
+            is_tracer(each) or entry.allows(each) for each in value.values()
+        )
+
+    return Rule(allows, f"a dict that gives names {entry.wording}")
+
+
+def pair_of(side: Rule) -> Rule:
+    def allows(value: Any) -> bool:
+        return (
+            isinstance(value, tuple | list)
+            and len(value) == 2
+            and all(is_tracer(each) or side.allows(each) for each in value)
+        )
+
+    return Rule(allows, "a pair (lower, upper)")
+
+
 def instance(kind: Any, wording: str) -> Rule:
     return Rule(lambda value: isinstance(value, kind), wording)
 
@@ -102,15 +122,8 @@ SHARE = number(0, 1, "[]")
 POSITIVE = number(ends="()")
 FUNCTION = Rule(callable, "a callable")
 _EDGE = number(-math.inf, math.inf, "[]")
-_LIMIT = NONE | _EDGE | array_of(_EDGE)
-_BOUNDS = Rule(
-    lambda pair: (
-        isinstance(pair, tuple | list)
-        and len(pair) == 2
-        and all(is_tracer(side) or _LIMIT.allows(side) for side in pair)
-    ),
-    "a pair (lower, upper)",
-)
+_BOUNDS = pair_of(NONE | _EDGE | array_of(_EDGE) | dict_of(_EDGE))
+_FACTOR = number(ends="[]")
 _SPLITTER = Rule(
     lambda cv: (
         not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
@@ -131,8 +144,9 @@ NO_EFFECT = "Accepted for scikit-learn's sake. It has no effect on the optimum."
 
 SHARED = {
     "alpha": number().means("The strength of the penalty."),
-    "bounds": (NONE | _BOUNDS).means(
-        "Limits on the coefficients. Each side is None, a scalar or one value per feature."
+    "bounds": (NONE | _BOUNDS | dict_of(pair_of(NONE | _EDGE))).means(
+        "Limits on the coefficients. Each side is None, a scalar, one value for each "
+        "column or coefficient, or a dict by name."
     ),
     "C": POSITIVE.means("The weight of the loss against the penalty."),
     "class_weight": (NONE | one_of("balanced") | instance(dict, "a dict")).means(
@@ -163,8 +177,9 @@ SHARED = {
         "The column of X that holds the offset. It is not a feature, so it has no place "
         "in `coef_`, `bounds` or `penalty_factor`."
     ),
-    "penalty_factor": (NONE | array_of(number())).means(
-        "A factor on each feature's penalty. Zero leaves a feature unpenalised."
+    "penalty_factor": (NONE | array_of(_FACTOR) | dict_of(_FACTOR)).means(
+        "A factor on the penalty of each column or coefficient; 1 for those that a dict "
+        "omits. Zero leaves a feature unpenalised, and infinity leaves it out."
     ),
     "positive": BOOL.means("Keep the coefficients non-negative."),
     "precompute": (BOOL | one_of("auto") | instance(np.ndarray, "a Gram matrix")).means(
@@ -184,6 +199,10 @@ SHARED = {
     "selection": one_of("cyclic", "random").means(NO_EFFECT),
     "solver": one_of(*_SOLVERS).means(
         "The algorithm. Where it does not apply the automatic choice runs; see `solver_`."
+    ),
+    "standardize": BOOL.means(
+        "Penalise each coefficient times its column's weighted standard deviation in the "
+        "training rows (1 if that is zero). `coef_` stays in the original units."
     ),
     "tol": number().means("The bound on `optimality_`."),
     "verbose": (BOOL | integer(0)._replace(numeric=False)).means(

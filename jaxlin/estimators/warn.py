@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxlin.estimators.table import feature_labels
+from jaxlin.estimators.columns import coef_names
 from jaxlin.problem.task import Fit
 
 
@@ -21,8 +21,8 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 def _escaping(model: object, fit: Fit) -> str:
     """The unknowns that matter most to the rows that can be fitted ever better."""
-    count = vars(model).get("n_features_in_", len(fit.escape))
-    names = [*feature_labels(model, count), "the intercept"]
+    names = [*coef_names(model), "the intercept"]
+    count = len(names) - 1
     effect = fit.escape[: count if fit.escape[:count].any() else None]
     found = [names[j] for j in np.flatnonzero(effect >= 0.1 * effect.max())]
     return ", ".join(found[:12] + ["..."] * (len(found) > 12))

@@ -14,6 +14,7 @@ from jaxlin.devices import like_rows, to_host
 from jaxlin.losses import Loss, Multinomial
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.regulariser import Regulariser
+from jaxlin.problem.spread import Spread
 from jaxlin.problem.sums import Sums
 
 _PIECE = 2**21  # entries in a temporary that takes little room
@@ -53,6 +54,7 @@ class Data:
     shared: bool = False  # it serves several calls, which may share costly sums
     #: By the penalty's pattern. They hold for any weights, so folds share them.
     row_spaces: dict[bytes, Any] = dataclasses.field(default_factory=dict)
+    earlier: tuple[Any, ...] | None = None  # the `Spread` of a stream's earlier rows
 
     def __post_init__(self) -> None:
         self.sums = Sums()
@@ -208,6 +210,23 @@ class Data:
         squares = matrix.squares(ones) - mean * (2 * matrix.tdot(ones) - count * mean)
         xp = namespace(squares)
         return (squares > 0) * xp.sqrt(xp.where(squares > 0, squares, 1))
+
+    @functools.cached_property
+    def spread(self) -> Spread:
+        """Each column's weighted mean and variance."""
+        own, gram = None, self.sums.gram
+        if gram is not None and self.intercept:  # a fold's sums, which need no pass
+            rest, squares = gram[-1, :-1], gram.diagonal()[:-1]
+            if (rest**2 <= 0.999 * squares).all():  # else too many digits cancel
+                own = Spread(self.total, self.shift + rest, squares - rest**2)
+        own = own or Spread.of(self.matrix, self.shares, self.total)
+        if not (self.traced or np.isfinite(own.variance).all()):
+            self._accept(own.variance)
+        return own if self.earlier is None else Spread(*self.earlier).pooled(own)
+
+    @functools.cached_property
+    def deviations(self) -> Array:
+        return self.spread.deviations()
 
     def squares(self) -> Array:
         """The Gram matrix's diagonal. Computing it also checks the matrix's values."""

@@ -15,6 +15,7 @@ from jaxlin.design import for_trace, store
 from jaxlin.design.shards import EVERYWHERE, Shards, fold_blocks
 from jaxlin.problem.data import Data
 from jaxlin.problem.hessian import require_memory
+from jaxlin.problem.spread import Spread
 from jaxlin.threads import single_blas
 
 _ON_DEVICE = 2**26  # entries in a block that a device factors
@@ -76,6 +77,10 @@ class RunningQR(NamedTuple):
         data = Data(store(X, float), y.T, weight, intercept=False, offsets=offsets)
         # Each update leaves rounding errors, which must not count towards the rank.
         data.blur = 8 * self.updates**0.5 * np.sqrt((X**2).mean(axis=0))
+        variance = (self.factor[1:, 1 : 1 + n_features] ** 2).sum(axis=0) / total
+        whole = variance + (self.factor[0, 1 : 1 + n_features] / self.factor[0, 0]) ** 2
+        variance *= variance > self.updates * (64 * np.finfo(float).eps) ** 2 * whole
+        data.spread = Spread(total, self.means()[:n_features], variance)
         if intercept:
             (count, *_), mean = self.plain[0], self.factor[0] / self.factor[0, 0]
             squares = self.plain[1] - 2 * mean * self.plain[0] + count * mean**2
