@@ -28,6 +28,9 @@ _Latest = dict[int, list[tuple[float, Array]]]
 def fit_lassos(rung: Rung, data: Data, tasks: list[Task]) -> Iterator[tuple[int, Fit]]:
     """Fit tasks that are in order of falling strength. Yields each one's place and fit."""
     from_moments = "gram" in rung.reductions
+    if isinstance(tasks[0].target, range):
+        yield from enumerate(_all_targets(data, task) for task in tasks)
+        return
     if rung.solver == "proximal-gradient":
         yield from enumerate(_in_batches(data, tasks, from_moments, {}))
         return
@@ -45,6 +48,21 @@ def fit_lassos(rung: Rung, data: Data, tasks: list[Task]) -> Iterator[tuple[int,
             # With so few columns in use, the passes over X are all that costs.
             yield from enumerate(_in_batches(data, tasks[1:], False, {}), 1)
             return
+
+
+def _all_targets(data: Data, task: Task) -> Fit:
+    """A range of targets, as one matrix iteration for each cacheful."""
+    penalty, results = task.regulariser(data), []
+    count = 1 + len(task.target) // max(25, 2**17 // data.design.size**2)
+    for some in np.array_split(task.target, count):
+        q, theta = (
+            _quadratic(data, some, penalty),
+            penalty.feasible(_origin(data, some)),
+        )
+        results.append(minimise(q, theta, task.tol, patience(np, _budget(task))))
+    model = data.design.model(np.vstack([r.theta for r in results]), data.shift)
+    steps = max(result.n_iter for result in results)
+    return Fit(*model, False, np.inf, steps, "proximal-gradient")
 
 
 def _on_moments(data: Data, tasks: list[Task]) -> Iterator[Fit]:

@@ -15,7 +15,7 @@ class Task(NamedTuple):
 
     loss: Loss
     penalty: Regulariser  # not yet laid over the unknowns
-    target: int = 0
+    target: Any = 0  # for least squares, also a range: its `Fit` then stacks them
     method: str = "auto"
     tol: float = 1e-4
     max_iter: int | None = None
