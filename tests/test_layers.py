@@ -14,6 +14,7 @@ ROOT = Path(jaxlin.__file__).parent
 LAYERS = [
     ["__init__"],
     ["plot", "linear_model", "svm"],
+    ["inference"],
     ["estimators"],
     ["runtime", "core"],
     ["plan"],

@@ -64,6 +64,8 @@ def test_each_plot_uses_the_axes_that_it_is_given():
         plot.coefficients: (grid,),
         plot.fitted_line: (grid[0], X, Y),
         plot.boundaries: (jl.LinearSVC().fit(PETALS, SPECIES), PETALS, SPECIES),
+        plot.actual_vs_expected: (grid[0], X, Y),
+        plot.estimates: (jl.summary(jl.LinearRegression().fit(X, Y), X, Y),),
         plot.loss_curve: (jl.SGDRegressor().fit(X, Y),),
     }
     figure, axes = pyplot.subplots(len(plot.__all__))

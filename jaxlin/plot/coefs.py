@@ -1,13 +1,14 @@
 """Plots of coefficients."""
 
+import re
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array
 from jaxlin.core.solution import Solution
+from jaxlin.estimators.pipelines import Steps
 from jaxlin.estimators.sweep import Sweep
 from jaxlin.plot import common
 from jaxlin.plot.common import Axes
@@ -77,7 +78,8 @@ def coefficients(
 
     Parameters
     ----------
-    models : a fitted estimator or Solution; a list of them, a dict by name, or a Sweep
+    models : a fitted estimator, pipeline or Solution; a list of them, a dict by name,
+        or a Sweep
     feature_names : by default, the columns of the DataFrame that was fitted
     output : the class, or the index of the target, to show; by default all
     top : how many coefficients to show, largest on average first
@@ -85,7 +87,7 @@ def coefficients(
     titles, fits = zip(*common.labelled(models), strict=True)
     coef, labels = _stack(list(fits), feature_names, output)
     shown = _largest(coef, top)[:top]
-    ax = common.axes(ax, min(1.4 + len(shown) * (0.14 + 0.06 * len(fits)), 12))
+    ax = common.axes(ax, common.height(len(shown), len(fits)))
     places, height = np.arange(len(shown)), 0.8 / len(fits)
     bars = [
         ax.barh(places - 0.4 + (i + 0.5) * height, coef[i, shown], height, label=title)
@@ -105,7 +107,6 @@ def _by_output(model: Any) -> Array:
         if np.ndim(model.converged):
             raise ValueError("This Solution holds several fits. Use plot.paths.")
         return np.atleast_2d(np.asarray(model.coef).T)
-    check_is_fitted(model)
     if not hasattr(model, "coef_"):
         raise ValueError(f"{type(model).__name__} has no coef_. Pass the linear model.")
     coef = model.coef_
@@ -114,15 +115,15 @@ def _by_output(model: Any) -> Array:
 
 def _stack(models: list[Any], given: Any, output: Any) -> tuple[Array, list[str]]:
     """One row of coefficients for each model, and a label for each column."""
-    tables = [_by_output(model) for model in models]
-    named = [model for model in models if hasattr(model, "feature_names_in_")]
-    if len({t.shape for t in tables}) > 1 or any(
-        list(model.feature_names_in_) != list(named[0].feature_names_in_)
-        for model in named
-    ):
+    steps = [Steps.of(model) for model in models]
+    models, tables = [s.model for s in steps], [_by_output(s.model) for s in steps]
+    columns = [s.columns(t.shape[1], given) for s, t in zip(steps, tables, strict=True)]
+    labels = [tuple(n for column in own for n in column.labels()) for own in columns]
+    named = {own for own in labels if not all(re.fullmatch(r"x\d+", n) for n in own)}
+    if len({t.shape for t in tables}) > 1 or len(named) > 1:
         raise ValueError("The models must have the same features and outputs.")
     coef, count = np.array(tables), len(tables[0])
-    names = common.feature_names((named or models)[0], coef.shape[2], given)
+    names = [common.literal(name) for name in [*named, *labels][0]]
     outputs = np.asarray(getattr(models[0], "classes_", range(count)))[-count:].tolist()
     if output is not None:
         return coef[:, common.position(output, outputs, "output")], names

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlin.backend import Array
+from jaxlin.estimators.pipelines import Steps
 from jaxlin.estimators.sweep import Sweep
-from jaxlin.estimators.table import feature_labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,11 +59,17 @@ def parameter_axis(ax: Axes, name: str, values: Array) -> None:
     ax.set_xlabel(name)
 
 
-def feature_names(model: Any, count: int, given: Any) -> list[str]:
-    names = feature_labels(model, count) if given is None else list(given)
-    if len(names) != count:
-        raise ValueError(f"There are {len(names)} feature_names for {count} features.")
-    return [literal(name) for name in names]
+def level_axis(axis: Any, levels: list[str]) -> None:
+    """Name the places 0, 1 and so on: all of them, or about 40."""
+    step = 1 + len(levels) // 40
+    crowded = axis.axis_name == "x" and max(map(len, levels)) * len(levels) > 60
+    axis.set_ticks(range(0, len(levels), step), levels[::step], rotation=90 * crowded)
+    axis.axes.set(**{f"{axis.axis_name}lim": (-0.5, len(levels) - 0.5)})
+
+
+def height(rows: int, models: int) -> float:
+    """Of a figure with a row for each term, in inches."""
+    return min(1.4 + rows * (0.14 + 0.06 * models), 12)
 
 
 def describe(params: Mapping[str, float]) -> str:
@@ -87,7 +93,7 @@ def labelled(models: Any) -> list[tuple[str, Any]]:
         raise ValueError("There are no models to plot.")
     if isinstance(models, Mapping):
         return [(literal(label), model) for label, model in models.items()]
-    kinds = [type(model).__name__ for model in models]
+    kinds = [type(Steps.of(model).model).__name__ for model in models]
     return [
         (kind if kinds.count(kind) == 1 else f"{kind} {i + 1}", model)
         for i, (kind, model) in enumerate(zip(kinds, models, strict=True))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class Basis(NamedTuple):
     def blocks(self, outputs: int = 1) -> Iterator[tuple[slice, Array]]:
         """A few rows at a time, shaped (unknowns, rows)."""
         for span in self.data.pieces(len(self.root) * outputs):
-            yield span, self.data.design.rows(span).dot(self.root.T)
+            yield span, self.coordinates(span)
 
     def _gram(self, weight: Array) -> Array:
         if self.condition > _WELL_CONDITIONED:
@@ -73,12 +73,15 @@ class Basis(NamedTuple):
     def gradient(self, slope: Array) -> Array:
         return (self.data.design.tdot(slope) @ self.root).ravel()
 
-    def in_model_units(self, covariance: Array) -> Array:
-        """The covariance of each output's intercept and then its coefficients."""
+    def coordinates(self, rows: Any) -> Array:
+        """Shaped (unknowns, rows)."""
+        return self.data.design.rows(rows).dot(self.root.T)
+
+    def to_model_units(self, outputs: int) -> Array:
+        """The map to each output's intercept and then its coefficients."""
         coef, intercept = self.data.design.model(self.root.T, self.data.shift)
         back = np.vstack([intercept, coef.T]) if self.data.intercept else coef.T
-        back = np.kron(np.eye(len(covariance) // len(back)), back)
-        return back @ covariance @ back.T
+        return np.kron(np.eye(outputs), back)
 
 
 def _dependent(data: Data, names: list[str], count: int) -> str:
