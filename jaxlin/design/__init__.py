@@ -6,7 +6,7 @@ from jaxlin.design.finite import require_finite
 from jaxlin.design.matrix import EVERY, Matrix
 from jaxlin.design.sampling import draw_rows
 from jaxlin.design.sparse import Sparse
-from jaxlin.design.storage import accelerated, for_trace, store
+from jaxlin.design.storage import accelerated, coded, for_trace, store, traceable
 from jaxlin.design.widened import widened
 
 __all__ = [
@@ -16,9 +16,11 @@ __all__ = [
     "Matrix",
     "Sparse",
     "accelerated",
+    "coded",
     "draw_rows",
     "for_trace",
     "require_finite",
     "store",
+    "traceable",
     "widened",
 ]

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from jaxlin.backend import Array, is_traced, on_device
 from jaxlin.design.blocks import Blocks, host_matrix
+from jaxlin.design.categorical import Coded
 from jaxlin.design.csr import CSR
 from jaxlin.design.dense import Dense
 from jaxlin.design.matrix import Matrix
@@ -30,6 +31,22 @@ def store(X: Any, dtype: Any) -> Matrix:
     if on_device(X):
         return Resident(X, np.zeros(X.shape[1], dtype))
     return for_trace(X) if is_traced(X) else host_matrix(X, dtype)
+
+
+def coded(columns: list[Array], counts: dict[int, int]) -> Matrix:
+    """Storage for columns of numbers, and for codes of as many levels as `counts` says."""
+    edges = np.cumsum([0] + [counts.get(j, 1) for j in range(len(columns))])
+    plain, places = [j for j in range(len(columns)) if j not in counts], sorted(counts)
+    spans, n = np.array([edges[j : j + 2] for j in places]), len(columns[0])
+    numbers = np.array([columns[j] for j in plain], float).reshape(-1, n)
+    codes = np.array([columns[j] for j in places], np.int32)
+    codes = np.add(codes.T, spans[:, 0], order="C", dtype=np.int32)
+    return Sparse(Coded(numbers, edges[plain], codes, spans))
+
+
+def traceable(X: Any) -> Any:
+    """X in a form from which a trace can make its own storage."""
+    return X.store.values if isinstance(getattr(X, "store", None), Coded) else X
 
 
 def accelerated(matrix: Matrix, whole: bool) -> Matrix:

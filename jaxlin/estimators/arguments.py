@@ -18,6 +18,7 @@ _PIECE = 2**20  # entries that are copied at a time
 _LEARNT = (
     "n_features_in_",
     "feature_names_in_",
+    "categories_",
     "_offset_at",
     "_has_offset",
     "_time_units",
@@ -48,13 +49,15 @@ class Reader(Columns):
             y = inputs.without_times(y, "y", units, reset)
         weight = inputs.without_times(weight, "sample_weight", units, reset)
         offset = inputs.without_times(offset, "offset", units, reset)
-        at = None if self.offset_column is None else self._find_offset(X.shape[1])
+        at = None if self.offset_column is None else self._find_offset()
         if not reset and at != self._offset_at:
             raise ValueError("offset_column has changed since the fit. Call fit again.")
         self._offset_at = at
         if at is not None:
             self._refuse_second_offset(offset)
-            X, offset = _split(X, at)
+            if at in self._levels():
+                raise ValueError("offset_column must hold numbers, not categories.")
+            X, offset = _split(X, self._place(at))
         self._has_offset |= offset is not None
         return X, y, weight, offset
 
@@ -62,8 +65,8 @@ class Reader(Columns):
         """The attributes that say how to read later arguments."""
         return {name: vars(self)[name] for name in _LEARNT if name in vars(self)}
 
-    def _find_offset(self, n_columns: int) -> int:
-        column = self.offset_column
+    def _find_offset(self) -> int:
+        column, n_columns = self.offset_column, vars(self)["n_features_in_"]
         if n_columns < 2:
             raise ValueError("X needs at least one feature beside its offset_column.")
         if not isinstance(column, str):

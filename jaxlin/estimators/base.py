@@ -15,7 +15,7 @@ from jaxlin.backend import Array, is_traced, namespace, promoting
 from jaxlin.core.arrays import staged
 from jaxlin.core.solution import Solution, linear
 from jaxlin.core.tasks import fit_traced
-from jaxlin.design import accelerated, store
+from jaxlin.design import accelerated, store, traceable
 from jaxlin.devices import (
     full_precision,
     hand_back,
@@ -153,7 +153,7 @@ class LinearModel(Terms):
                 X,
                 y,
                 given,
-                Data(as_traced_matrix(X), *rows, *settings, traced=True),
+                Data(as_traced_matrix(traceable(X)), *rows, *settings, traced=True),
                 factors,
             )
         matrix = accelerated(store(X, np.dtype(float)), whole=self._iterates)
@@ -287,7 +287,7 @@ class LinearModel(Terms):
     def _linear(self, X: Any, offset: Any, coef: Array, intercept: Array) -> Array:
         """X·coefᵀ + intercept + offset, with the rows first."""
         if self._offset_at is not None:  # X is not copied to take that column out
-            coef = np.insert(coef, self._offset_at, 1, axis=-1)
+            coef = np.insert(coef, self._place(self._offset_at), 1, axis=-1)
         if X.shape[1] != coef.shape[-1]:
             raise ValueError(
                 f"X has {X.shape[1]} features, but coef_ has {coef.shape[-1]}."
@@ -308,9 +308,9 @@ class LinearModel(Terms):
     def _linear_traced(self, X: Any, offset: Any) -> Array:
         coef, intercept = jax.tree.map(staged, self._linear_map())
         if self._offset_at is not None:
-            coef = jnp.insert(coef, self._offset_at, 1, axis=-1)
+            coef = jnp.insert(coef, self._place(self._offset_at), 1, axis=-1)
         offset = inputs.read_offset(offset, X.shape[0], intercept.size, float)
-        z = linear(X, coef.T, intercept)
+        z = linear(traceable(X), coef.T, intercept)
         return z if offset is None else (z.T + as_traced(offset, "offset")).T
 
     def _measure(self, X: Any, y: Any, weight: Any, offset: Any) -> float:

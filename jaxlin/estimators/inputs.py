@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from jaxlin.backend import Array, is_tracer, kernel, namespace, on_device
 from jaxlin.design import Matrix, require_finite
 from jaxlin.devices import adopt, is_device_array, native, to_host
-from jaxlin.estimators import times
+from jaxlin.estimators import frames, times
 from jaxlin.estimators.traced import has_tracers
 from jaxlin.solvers.minibatches import as_key
 
@@ -85,13 +85,31 @@ def _traced_features(X: Any) -> Any:
     return X
 
 
+def _with_categories(model: Any, X: Any) -> Matrix:
+    """The X of a model that was fitted to categorical columns."""
+    if has_tracers(X):
+        raise traced_error(
+            "Matching levels by label",
+            "Give solution_.predict a column for each level.",
+        )
+    if isinstance(X, Matrix) and X.shape[1] == model._place(model.n_features_in_):
+        return X  # it has been read before
+    return frames.read_frame(model, to_host(X), False)
+
+
 def read_features(model: Any, X: Any, reset: bool) -> Any:
     """A 2-D array or sparse matrix. Its values are checked by the first pass over it."""
+    if reset:
+        vars(model).pop("categories_", None)
+    if "categories_" in vars(model):
+        return _with_categories(model, X)
     if type(X) is not np.ndarray:
         if has_tracers(X):
             return validate_data(
                 model, _traced_features(X), reset=reset, skip_check_array=True
             )
+        if reset and frames.declares_categories(X):
+            return frames.read_frame(model, X, reset)
         X = adopt(X) if is_device_array(X) else X
     if _is_plain(X, (2,)) and not hasattr(model, "feature_names_in_"):
         if reset:

@@ -25,14 +25,24 @@ def as_numbers(values: Any, name: str, units: Units | None, learn: bool) -> Any:
     arrays = [_to_numpy(column, name) for column in columns]
     if units is None or not any(array.dtype.kind in "Mm" for array in arrays):
         return values
-    for j, (column, array) in enumerate(zip(columns, arrays, strict=True)):
-        if array.dtype.kind in "Mm":
-            arrays[j] = _count(array, _meaning(column, array), (name, j), units, learn)
-        else:
-            arrays[j] = check_array(
-                column, ensure_2d=False, dtype=float, ensure_all_finite=False
-            )
-    return np.column_stack(arrays) if len(np.shape(values)) == 2 else arrays[0]
+    arrays = [
+        column_as_numbers(column, name, j, units, learn)
+        for j, column in enumerate(columns)
+    ]
+    numbers = np.column_stack(arrays) if len(np.shape(values)) == 2 else arrays[0]
+    return numbers.astype(float, copy=False)
+
+
+def column_as_numbers(
+    column: Any, name: str, j: int, units: Units, learn: bool
+) -> Array:
+    """Column j of the argument `name`, whether it holds times or numbers."""
+    array = _to_numpy(column, name)
+    if array.dtype.kind in "Mm":
+        return _count(array, _meaning(column, array), (name, j), units, learn)
+    if array.dtype.kind in "fiub":
+        return array
+    return check_array(column, ensure_2d=False, dtype=float, ensure_all_finite=False)
 
 
 def refuse_nat(array: Array, name: str) -> None:
