@@ -1,5 +1,6 @@
 """The estimators' arguments under `jit`, `vmap` and `grad`. Values are not checked."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jaxlin.design import Matrix
 def has_tracers(*values: Any) -> bool:
     """Without a search through every row of a long list."""
     for value in values:
-        if value is None or type(value) is np.ndarray:
+        if value is None or type(value) is np.ndarray or isinstance(value, Iterator):
             continue
         if is_traced(value[:1000] if type(value) in (list, tuple) else value):
             return True

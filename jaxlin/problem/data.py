@@ -16,6 +16,7 @@ from jaxlin.problem.problem import Problem
 from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.spread import Spread
 from jaxlin.problem.sums import Sums
+from jaxlin.threads import for_each
 
 _PIECE = 2**21  # entries in a temporary that takes little room
 _FAR = 1e6  # a mean's distance from the ordinary values, in their spacings
@@ -175,11 +176,22 @@ class Data:
         if rows is not None:
             design, y = design.rows(rows), y[:, rows]
             weight = weight[rows] if weight.ndim else weight
-        y, size = _less(y, self.level), design.size
+        size = design.size
         if len(y) > size + 32:  # the targets' own products would dominate
-            pull = weight * y
-            square = fetch((pull * y).sum(axis=1))
-            return Moments(design.gram(weight), design.tdot(pull), square, self.level)
+            cross, square = np.empty((len(y), size)), np.empty(len(y))
+
+            def fill(some: slice) -> None:
+                own = _less(y[some], self.level[some])
+                pull = weight * own
+                cross[some] = design.tdot(pull)
+                square[some] = fetch(namespace(own).einsum("kn,kn->k", pull, own))
+
+            if self.on_device:
+                fill(EVERY)
+            else:  # a few at a time stay in cache
+                for_each(fill, len(y), max(64, 2**16 // y.shape[1]))
+            return Moments(design.gram(weight), cross, square, self.level)
+        y = _less(y, self.level)
         whole = design.matrix.gram(weight, self.intercept, y).astype(float, copy=False)
         gram = np.ascontiguousarray(whole[:size, :size])
         return Moments(gram, whole[size:, :size], whole.diagonal()[size:], self.level)

@@ -40,7 +40,6 @@ HOLDERS = {
     "array": lambda dates: dates[:, None],
     "list": lambda dates: list(dates[:, None]),
     "pandas": pandas,
-    "categories": lambda dates: pandas(pd.Categorical(dates)),
     "zoned": zoned,
     "durations": lambda dates: pandas(dates - DATES[0]),
     "arrow": lambda dates: arrow(pandas(dates)),
@@ -66,6 +65,14 @@ def test_other_resolutions_predict_the_same_and_nat_is_refused(hold):
     for call in model.predict, lambda X: model.fit(X, Y):
         with pytest.raises(ValueError, match="X contains (NaT|nulls)"):
             call(hold(spoilt))
+
+
+def test_a_column_fitted_as_dates_stays_dates_if_it_comes_as_categories():
+    model = jl.LinearRegression().fit(pandas(DATES.astype("M8[us]")), Y)
+    later = DATES.astype("M8[ms]")
+    assert_allclose(
+        model.predict(pandas(pd.Categorical(later))), model.predict(pandas(later))
+    )
 
 
 def test_every_later_call_converts():
