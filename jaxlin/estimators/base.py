@@ -23,7 +23,7 @@ from jaxlin.devices import (
     to_host,
     without_mesh,
 )
-from jaxlin.estimators import inputs
+from jaxlin.estimators import export, inputs
 from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
 from jaxlin.estimators.terms import Terms
 from jaxlin.estimators.traced import as_traced, as_traced_matrix, has_tracers
@@ -255,6 +255,13 @@ class LinearModel(Terms):
         xp = namespace(coef)
         status = self.converged_, self.optimality_, xp.asarray(self.n_iter_).max()
         return Solution(coef.T, intercept, *map(xp.asarray, status))
+
+    def to_sklearn(self) -> Any:
+        """The fitted scikit-learn estimator that predicts the same, or a ValueError.
+
+        With categorical columns, it is a `Pipeline` that encodes them first.
+        """
+        return export.to_sklearn(self)
 
     def _linear_map(self) -> tuple[Array, Array]:
         """Coefficients and intercept, with an axis of outputs only if predictions do."""
