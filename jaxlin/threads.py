@@ -143,3 +143,9 @@ def in_shares(action: Callable[[slice], Any], count: int, work: float) -> None:
         action(slice(0, count))
     else:  # in several calls if it is long, so that Ctrl-C gets its turn
         for_each(action, count, min(count - 1, 1 + int(count * 1e10 / work)))
+
+
+def interruptibly[T](factorise: Callable[..., T], matrix: Any, *options: Any) -> T:
+    """LAPACK ignores Ctrl-C, so a large matrix is left to a thread that is waited for."""
+    call = functools.partial(factorise, matrix, *options)
+    return call() if min(matrix.shape) < 1000 else _in_pool(call).result()

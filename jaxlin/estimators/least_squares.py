@@ -20,6 +20,14 @@ from jaxlin.problem.data import Data
 from jaxlin.problem.task import Fit, Task
 
 
+def _for_all(task: Task, data: Data) -> list[Task]:
+    """The same task for each target. Many go as one, which spares a loop over them."""
+    count = len(data.y)
+    if count > 16 and not data.traced:
+        return [task._replace(target=range(count))]
+    return [task, *(task._replace(target=k) for k in range(1, count))]
+
+
 @estimator
 class LinearRegression(Regressor):
     """Ordinary least squares: minimises Σ s·(y − x·w − b)².
@@ -47,14 +55,12 @@ class LinearRegression(Regressor):
 
     def _tasks(self, data: Data) -> list[Task]:
         terms = self._terms(data, 0.0, 0.0)
-        return [
-            self._task(Squared(), terms, k, spectrum=True) for k in range(len(data.y))
-        ]
+        return _for_all(self._task(Squared(), terms, spectrum=True), data)
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
         if training.y.ndim == 2:
-            self.coef_ = self.coef_.reshape(len(fits), -1)
+            self.coef_ = self.coef_.reshape(training.y.shape[1], -1)
         for name in ("rank_", "singular_"):
             self.__dict__.pop(name, None)
         if fits[0].spectrum is not None:
@@ -92,8 +98,11 @@ class _Ridge(Penalised):
                 "Number of targets and number of penalties do not correspond: "
                 f"{len(alphas)} != {count}"
             )
-        terms = [self._terms(data, 0.0, alpha / data.total) for alpha in alphas]
-        return [self._task(Squared(), terms[k % len(terms)], k) for k in range(count)]
+        tasks = [
+            self._task(Squared(), self._terms(data, 0.0, alpha / data.total), k)
+            for k, alpha in enumerate(alphas)
+        ]
+        return tasks if len(tasks) == count else _for_all(tasks[0], data)
 
 
 @estimator
@@ -190,17 +199,23 @@ class ElasticNet(Regressor, Penalised):
 
     def _tasks(self, data: Data) -> list[Task]:
         terms = self._mixed(data, self.alpha, self.l1_ratio)
-        starts = enumerate(self._warm_starts(data, len(data.y)))
-        return [self._task(Squared(), terms, k, start=start) for k, start in starts]
+        task, starts = (
+            self._task(Squared(), terms),
+            self._warm_starts(data, len(data.y)),
+        )
+        if starts[0] is None:
+            return _for_all(task, data)
+        return [task._replace(target=k, start=start) for k, start in enumerate(starts)]
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
-        gaps = [fit.gap for fit in fits]
+        count = len(training.data.y)
         self.__dict__.pop("dual_gap_", None)
         if not training.data.traced:
-            self.dual_gap_ = gaps[0] if len(fits) == 1 else np.array(gaps)
-        if len(fits) > 1:
-            self.n_iter_ = [fit.n_iter for fit in fits]
+            gaps = [fit.gap for fit in fits]
+            self.dual_gap_ = gaps[0] if count == 1 else np.ravel(gaps)
+        if count > 1:
+            self.n_iter_ = [fit.n_iter for fit in fits] * (count // len(fits))
 
     @property
     def sparse_coef_(self) -> Any:

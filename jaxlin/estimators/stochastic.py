@@ -50,18 +50,23 @@ class StochasticModel(StochasticSettings):
         with contextlib.nullcontext() if traced else staging.beside(X):
             return super()._read(X, y, sample_weight, offset, reset, traced)
 
+    def _tasks(self, data: Data) -> list[Task]:
+        tasks = [run.task for run in self._runs(data, SGD(), False)]
+        # This loss is a mean over the rows, and that of `solve` over their weights.
+        terms = tasks[0].penalty.scaled(data.matrix.shape[0] / data.total)
+        return [task._replace(penalty=terms) for task in tasks]
+
     def _traced_fits(self, training: Training) -> list[Fit]:
         if self.early_stopping:
             raise ValueError(
                 "early_stopping is not available under a JAX transformation."
             )
         solver = UntilStalled(**vars(self._solver(draw_seed(self.random_state))))
-        parts = []
-        for part, targets in training.parts(training.data):
-            runs = self._runs(part, solver, False)[targets]
-            # This loss is a mean over the rows, and that of `solve` over their weights.
-            terms = runs[0].task.penalty.scaled(part.matrix.shape[0] / part.total)
-            parts += [(part, run.task._replace(penalty=terms)) for run in runs]
+        parts = [
+            (part, task)
+            for part, targets in training.parts(training.data)
+            for task in self._tasks(part)[targets]
+        ]
         for name in "loss_curve_", "t_", "state_":  # of an earlier fit
             self.__dict__.pop(name, None)
         return fit_traced(parts, solver)

@@ -28,11 +28,12 @@ class _Batch:
         self, data: Data, tasks: list[Task], fits: list[Fit], tol: float
     ) -> None:
         self.data, self.tasks, self.tol = data, tasks, tol
-        self.targets = [task.target for task in tasks]
-        self.theta = self.about_level = np.array([fit.coef for fit in fits])
+        self.targets = np.array([task.target for task in tasks]).ravel()
+        coef = np.array([fit.coef for fit in fits]).reshape(len(self.targets), -1)
+        self.theta = self.about_level = coef
         self.uncentred = np.square(self.theta) @ np.square(data.design.offsets)
         if data.intercept:
-            last = self.theta @ data.shift + [fit.intercept for fit in fits]
+            last = coef @ data.shift + np.array([fit.intercept for fit in fits]).ravel()
             self.theta = np.concatenate([self.theta, last[:, None]], axis=1)
             # Taking the targets' level off keeps the digits of the residuals.
             self.about_level = self.theta.copy()
@@ -101,9 +102,7 @@ class _Batch:
             part = design.columns(np.flatnonzero(used))
             own = own[:, np.append(used, [True] * data.intercept) > 0]
         z = part.dot(own[0])[None] if len(own) == 1 else part.dot(own)
-        miss = z - (
-            data.response[np.array(self.targets)] - data.level[self.targets, None]
-        )
+        miss = z - (data.response[self.targets] - data.level[self.targets, None])
         mean = fetch(miss @ data.shares) * (data.intercept and data.centre)
         miss = miss - mean[:, None]
         pull = miss * data.even_shares
@@ -141,18 +140,22 @@ def vouch(
     """The optimal fits among some of one kind. `work` has the solvers' precision."""
     good: dict[int, Fit] = {}
     tol = max(min(task.tol for task in tasks), least_tol)
+    stacked = isinstance(tasks[0].target, range)
 
     def attempt(data: Data, bound: Callable[[_Batch], Verdicts], length: int) -> None:
         waiting = [
             i for i, fit in enumerate(fits) if i not in good and not fit.dependent
         ]
-        most = max(1, _PIECE // length)
+        most = 1 if stacked else max(1, _PIECE // length)
         for first in range(0, len(waiting), most):
             places = waiting[first : first + most]
             batch = _Batch(
                 data, [tasks[i] for i in places], [fits[i] for i in places], tol
             )
-            optimalities, gaps = (found.tolist() for found in bound(batch))
+            found = bound(batch)
+            optimalities, gaps = (each.tolist() for each in found)
+            if stacked:
+                optimalities, gaps = [float(found[0].max())], [found[1]]
             for i, optimality, gap in zip(places, optimalities, gaps, strict=True):
                 if optimality <= max(tasks[i].tol, tol):
                     good[i] = fits[i]._replace(
@@ -162,6 +165,6 @@ def vouch(
     if type(tasks[0].loss) is Squared and tasks[0].penalty.separable:
         if "moments" in vars(work):
             attempt(work, _Batch.from_sums, work.design.size)
-        if len(good) < len(fits):
+        if len(good) < len(fits) and not stacked:
             attempt(data, _Batch.from_data, max(data.matrix.shape))
     return good

@@ -69,6 +69,8 @@ def solve_on(
             if np.count_nonzero(common) > 100:
                 ridge = np.atleast_2d(ridge)[0] + jitter * matrix.diagonal()
                 return _solve_sharing(common, free, matrix, ridge, rhs, jitter)
+        if xp is np and len(matrix) <= 48 and len(rhs) > 8:
+            return _solve_together(free, matrix, ridge, rhs, jitter)
         return stack_map(xp, lane, *xp.broadcast_arrays(free, ridge, rhs))
     if xp is jnp:
         masked = jnp.where(free & free[:, None], matrix, 0)
@@ -79,6 +81,18 @@ def solve_on(
         part = matrix.take(index, 0).take(index, 1)
         solution[index] = cho_solve(cholesky(part, ridge[index], jitter), rhs[index])
     return solution
+
+
+def _solve_together(
+    free: Array, matrix: Array, ridge: Array, rhs: Array, jitter: float
+) -> Array:
+    """Tiny systems, for which a call each would cost more than the arithmetic."""
+    diagonal = matrix.diagonal() + ridge
+    scale = free * (diagonal + (diagonal <= 0)) ** -0.5
+    blocks = scale[:, :, None] * matrix * scale[:, None]
+    # Rounding cannot take a pivot through this much.
+    np.einsum("kii->ki", blocks)[:] = 1 + len(matrix) * max(jitter, 1e-15)
+    return scale * np.linalg.solve(blocks, (scale * rhs)[..., None])[..., 0]
 
 
 def _solve_sharing(

@@ -46,12 +46,13 @@ class Traits(NamedTuple):
         design, first = data.design, tasks[0]
         if isinstance(first.loss, Multinomial):
             design = design.replace(outputs=first.loss.n_classes)
-        apart = len(tasks) > 4 and len({task.target for task in tasks}) == len(tasks)
+        stack = len(first.target) if isinstance(first.target, range) else 1
+        distinct = len(tasks) > 4 and len({task.target for task in tasks}) == len(tasks)
         rest = (
             first.method,
             data.centre,
-            len(tasks),
-            apart,
+            len(tasks) * stack,
+            distinct or stack > len(tasks) == 1,
             data.shared or first.spectrum,
         )
         traits = cls._of(design, first.loss, first.penalty, *rest)

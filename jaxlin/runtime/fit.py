@@ -1,6 +1,7 @@
 """Fit a list of tasks to one data set, sharing whatever work they can."""
 
 import contextlib
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from jaxlin.solvers import Solver
 from jaxlin.threads import single_blas
 
 _EPS = 2.0**-52, 2.0**-23
+_TAKE_RANGES = Rung("normal-equations"), Rung("proximal-gradient", ("gram",))
 
 
 def fitting(data: Data) -> contextlib.AbstractContextManager[object]:
@@ -73,6 +75,9 @@ def _fit_group(
     if not isinstance(tasks[0].loss, Squared):
         work, data = work.robust, data.robust
     plan = plan or table.plan(Traits.of_tasks(work, tasks))
+    stacked = isinstance(tasks[0].target, range)
+    if stacked and plan.routes[0] not in _TAKE_RANGES:
+        return _one_by_one(data, tasks, tick, plan, report)
     if report:
         report(f"plan: {plan}")
     for route in plan.routes:
@@ -83,12 +88,38 @@ def _fit_group(
     least = resolution(_EPS[data.single])
     vouched, ladder = vouch(work, data, tasks, fits, least), (route, *plan.repairs)
     for i, (task, fit) in enumerate(zip(tasks, fits, strict=True)):
-        if i not in vouched:
+        if i in vouched:
+            fits[i] = vouched[i]
+            if report:
+                report(verdict_line(route, True, fits[i].optimality, fits[i].n_iter))
+        elif stacked:
+            (fits[i],) = _one_by_one(data, [task], lambda: None, plan, report)
+        else:
             fits[i] = _judged(data, task, fit, max(task.tol, least), ladder, report)
-            continue
-        fits[i] = vouched[i]
-        if report:
-            report(verdict_line(route, True, fits[i].optimality, fits[i].n_iter))
+    return fits
+
+
+def _one_by_one(
+    data: Data, tasks: list[Task], tick: Tick, plan: Plan, report: Report
+) -> list[Fit]:
+    """For tasks with a range of targets. Each fit has the status of its worst one."""
+    targets: Any = tasks[0].target
+    singles = [task._replace(target=k) for task in tasks for k in targets]
+    fits = []
+    found = _fit_group(data, singles, lambda: None, plan, report)
+    for first in range(0, len(found), len(targets)):
+        own = found[first : first + len(targets)]
+        worst = max(own, key=lambda fit: (not fit.converged, fit.optimality))
+        fits.append(
+            worst._replace(
+                coef=np.array([fit.coef for fit in own]),
+                intercept=np.array([fit.intercept for fit in own]),
+                gap=np.array([fit.gap for fit in own]),
+                n_iter=max(fit.n_iter for fit in own),
+                coarse=any(fit.coarse for fit in own),
+            )
+        )
+        tick()
     return fits
 
 

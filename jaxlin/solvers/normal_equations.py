@@ -95,7 +95,8 @@ def fit_ridges(data: Data, tasks: list[Task]) -> list[Fit]:
 
 def _fit_targets(data: Data, tasks: list[Task], l2: Array, factor: Factor) -> list[Fit]:
     design, moments, shift = data.design, data.moments, data.shift
-    targets = [task.target for task in tasks]
+    listed = np.array([task.target for task in tasks])
+    targets = listed.ravel()
     coef, intercept = design.model(factor.solve_normal(moments.cross[targets]), shift)
     model, steps = (coef, intercept + moments.level[targets]), 1
 
@@ -116,7 +117,8 @@ def _fit_targets(data: Data, tasks: list[Task], l2: Array, factor: Factor) -> li
     singular = spectrum(data, factor) if tasks[0].spectrum else None
     whole = isinstance(factor, CholeskyFactor) or factor.rank == len(l2)
     condition = factor.condition if whole else np.inf
-    return as_fits(model, steps, factor, condition, singular)
+    by_task = model[0].reshape(*listed.shape, -1), model[1].reshape(listed.shape)
+    return as_fits(by_task, steps, factor, condition, singular)
 
 
 def _downhill(
@@ -140,13 +142,13 @@ def _downhill(
     return None
 
 
-def _doubled(data: Data, targets: list[int], coef: Array, intercept: Array) -> Array:
+def _doubled(data: Data, targets: Array, coef: Array, intercept: Array) -> Array:
     fits = zip(targets, coef, intercept, strict=True)
     return np.array([compensated.downhill(data, *fit) for fit in fits])
 
 
-def _plain(data: Data, targets: list[int], coef: Array, intercept: Array) -> Array:
+def _plain(data: Data, targets: Array, coef: Array, intercept: Array) -> Array:
     design, level = data.design, data.level[targets]
     theta = design.unknowns(coef, intercept - level, data.shift)
-    residual = (data.response[np.array(targets)] - level[:, None]) - design.dot(theta)
+    residual = (data.response[targets] - level[:, None]) - design.dot(theta)
     return design.tdot(residual * data.even_shares)
