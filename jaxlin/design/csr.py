@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -68,14 +69,16 @@ class CSR:
         if not w.any():
             return np.zeros((*w.shape[:-1], self.shape[0]), self.dtype)
         w = np.ascontiguousarray(w.T, self.dtype)
-        return np.concatenate(self._map(lambda s: (self._part(s)[0] @ w).T), axis=-1)
+        parts = self._map(lambda s: (self._part(s)[0] @ w).T)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
     def tdot(self, r: Array) -> Array:
         r = r.astype(self.dtype, copy=False)
         return r[0] * self._sums if _is_even(r) else self._tdot(r)
 
     def _tdot(self, r: Array) -> Array:
-        return sum(self._map(lambda s: (self._part(s)[1] @ r[..., s].T).T))
+        parts = self._map(lambda s: (self._part(s)[1] @ r[..., s].T).T)
+        return functools.reduce(operator.iadd, parts)
 
     @functools.cached_property
     def _sums(self) -> Array:

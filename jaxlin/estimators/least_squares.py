@@ -113,13 +113,10 @@ class Ridge(Regressor, _Ridge):
     _iterates = False
 
 
-@estimator
-class RidgeClassifier(Classifier, _Ridge):
-    """`Ridge` on targets of ±1, one for each class against the rest."""
+class SignedClassifier(Classifier):
+    """Fits a target of ±1 for each class, or for each of several labels."""
 
-    _: KW_ONLY
-    class_weight: Any = None
-
+    class_weight: Any
     _iterates = False
 
     def _read_targets(self, y: Any, n_rows: int, weight: Array, dtype: Any) -> Targets:
@@ -156,6 +153,14 @@ class RidgeClassifier(Classifier, _Ridge):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+@estimator
+class RidgeClassifier(SignedClassifier, _Ridge):
+    """`Ridge` on targets of ±1, one for each class against the rest."""
+
+    _: KW_ONLY
+    class_weight: Any = None
 
 
 @estimator

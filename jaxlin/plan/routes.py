@@ -37,6 +37,8 @@ def take(rung: Rung, data: Data, tasks: list[Task], tick: Tick) -> list[Fit] | N
         placed = enumerate(fit_iteratively(rung, data, tasks))
     fits = {}
     for place, fit in placed:
+        if rung.patience and fit.n_iter >= rung.patience:
+            return None
         fits[place] = fit
         tick()
     return [fits[place] for place in range(len(tasks))] if fits else None

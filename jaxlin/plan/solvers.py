@@ -39,6 +39,7 @@ def solver_of(
     solver = _SOLVERS[name_of(rung)]
     most = max_iter or solver.max_iter
     most = min(most, _PATIENCE.get(name_of(rung), most)) if has_repairs else most
+    most = min(most, rung.patience or most)
     if "near kinks" in rung.reductions:
         solver = NearKinks(inner=solver)
     return solver.replace(tol=tol, max_iter=most)

@@ -23,6 +23,7 @@ _TRACED_SET = 1500  # columns: a trace pays for a working set of fixed size
 _KINKED_SET = 400  # columns: the interior point is quick on fewer
 _FEW_ENTRIES = 2**15  # up to these, a step costs the same on any number of rows [svr]
 _LARGEST_COPY = 2**28  # entries: SAG needs every row in the memory of JAX's devices
+_WORTH_TRYING = 30  # steps: one-hot columns need about twenty [one-hot-ridge]
 _DIRECT = "cholesky", "svd"
 
 
@@ -32,9 +33,11 @@ class Rung(NamedTuple):
     solver: str
     reductions: tuple[str, ...] = ()
     start: str | None = None
+    patience: int | None = None  # steps, after which it gives way to the next route
 
     def __str__(self) -> str:
         name = " > ".join((*self.reductions, self.solver))
+        name += f" (up to {self.patience} steps)" if self.patience else ""
         return name if self.start is None else f"{name} (started by {self.start})"
 
 
@@ -60,6 +63,8 @@ def plan(t: Traits) -> Plan:
     if t.place == "trace":
         return Plan((_traced(t),), (*repairs, *accurate))
     routes = [Rung("mixed-precision")] if _suits_float32(t) else []
+    if (steps := _steps_before_a_factor(t)) >= _WORTH_TRYING:
+        routes.append(Rung("sparse_cg", patience=steps))
     if _suits_row_space(t):
         routes.append(_in_row_space(_route, t._replace(place="host")))
     wide = t.columns >= 1.5 * t.rows and can_factor(t.rows)
@@ -165,6 +170,17 @@ def by_gram(t: Traits) -> bool:
     if t.sparse:
         return (smooth and p <= _SPARSE_SQUARE) or (t.cheap_hessian and p < n)
     return fits_in_memory(p) and (t.penalty != "l1" or p <= min(_LASSO_GRAM, n // 4))
+
+
+def _steps_before_a_factor(t: Traits) -> int:
+    """Sparse ridge's steps of conjugate gradients that cost as much as a direct solve."""
+    size, ridge = min(t.rows, t.columns), (t.loss, t.penalty) == ("squared", "l2")
+    direct = by_gram(t) or _suits_row_space(t)
+    if not (t.sparse and ridge and direct and t.method == "auto") or t.needs_sums:
+        return 0
+    # In nanoseconds.
+    factor, step = size**3 / 60 + 20 * size**2, 3 * t.entries + 10 * t.rows + 1e5
+    return int(factor / step / t.fits)
 
 
 def _suits_float32(t: Traits) -> bool:

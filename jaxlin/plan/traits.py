@@ -53,7 +53,7 @@ class Traits(NamedTuple):
             data.centre,
             len(tasks) * stack,
             distinct or stack > len(tasks) == 1,
-            data.shared or first.spectrum,
+            data.shared or (first.spectrum and not design.matrix.sparse),
         )
         traits = cls._of(design, first.loss, first.penalty, *rest)
         return traits._replace(loss="concomitant") if first.joint_scale else traits

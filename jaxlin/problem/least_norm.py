@@ -1,8 +1,10 @@
 """Where many coefficient vectors fit equally well, choose the shortest."""
 
+import itertools
+
 import numpy as np
 
-from jaxlin.backend import Array, LinearMap, fetch, namespace, only_if, stack_map
+from jaxlin.backend import Array, LinearMap, fetch, namespace, only_if, ratio, stack_map
 from jaxlin.devices import to_host
 from jaxlin.linalg.cholesky import cho_solve, cholesky
 from jaxlin.linalg.conjugate_gradients import conjugate_gradients
@@ -15,6 +17,7 @@ from jaxlin.problem.accurate import (
     whitened_hessian,
 )
 from jaxlin.problem.curvature import Curvature
+from jaxlin.problem.hessian import Operator
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.sums import Sums
 
@@ -43,6 +46,10 @@ def shortener(problem: Problem) -> LinearMap:
             return only_if(
                 null.any(), lambda: _by_null(problem, thetas, null), thetas
             ).ravel()
+        if steps >= _STEPS[0] // 2 and sums.null is None and xp is np:
+            short = _without_group_means(problem, thetas)
+            if all(_is_shortest(problem, each) for each in short):
+                return short.ravel()
         if steps >= _STEPS[0] and sums.null is None:
             short = stack_map(xp, _by_products(problem, steps, factored), thetas)
             if not factored or np.isfinite(short).all():
@@ -52,6 +59,53 @@ def shortener(problem: Problem) -> LinearMap:
         return _by_null(problem, thetas, sums.null).ravel()
 
     return shorten
+
+
+def _without_group_means(problem: Problem, thetas: Array) -> Array:
+    """Adjacent columns that add up to a constant, as a one-hot group does, lose their mean.
+
+    The running sum of the columns returns to its value at the end of such a group, which
+    one product with a random vector shows.
+    """
+    design, weight = problem.design, to_host(problem.weight)
+    present = np.flatnonzero(problem.moment("squares")[: design.matrix.shape[1]])
+    if not (design.intercept and len(present)):
+        return thetas
+    noise = np.random.default_rng(0).random(len(weight))
+    sums = design.tdot(weight * (noise - weight @ noise))[present]
+    running = np.append(0, sums.cumsum())
+    order, slack = running.argsort(), 1e-12 * abs(running).max()
+    repeats = np.flatnonzero(np.diff(running[order]) <= slack)
+    edges = np.union1d(order[repeats], order[repeats + 1])
+    change = np.zeros(thetas.shape)
+    for first, last in itertools.pairwise(edges):
+        if abs(running[first] - running[last]) <= slack:
+            group = present[first:last]
+            change[:, group] = -thetas[:, group].mean(axis=1, keepdims=True)
+    moved = to_host(design.dot(change))
+    change[:, -1] = -moved @ weight
+    size = np.sqrt(change**2 @ problem.moment("squares"))
+    harmless = np.sqrt((moved + change[:, -1:]) ** 2 @ weight) <= 1e-12 * size
+    return thetas + harmless[:, None] * change
+
+
+def _is_shortest(problem: Problem, theta: Array) -> bool:
+    """Whether the coefficients lie in the span of the rows, by a scaled solve.
+
+    That is quick where the shortening itself, which cannot scale the columns, is slow.
+    """
+    design, squares = problem.design, problem.moment("squares")
+    p, present = design.matrix.shape[1], squares[squares > 0]
+    if design.size > design.n_rows or present.min(initial=1) < 1e-8 * squares.max():
+        return False
+    tol = 1e-5 * np.sqrt(present.min(initial=1) / present.max(initial=1))
+    scale, side = ratio(1.0, squares), np.where(np.arange(design.size) < p, theta, 0)
+    hessian = Operator(design, Curvature(problem.weight), squares)
+    image = hessian.dot(scale * side)
+    spanned = conjugate_gradients(hessian.dot, scale.__mul__, image, tol / 4, _STEPS[0])
+    rest = side - squares * spanned[0]
+    unused = theta[:p][squares[:p] == 0].any()
+    return not unused and rest**2 @ scale <= tol**2 * (side**2 @ scale)
 
 
 def _by_null(problem: Problem, thetas: Array, null: Array) -> Array:
