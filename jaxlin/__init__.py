@@ -7,9 +7,8 @@ from jaxlin.core.running import Running
 from jaxlin.core.solution import Solution
 from jaxlin.core.solve import objective, path, solve
 from jaxlin.estimators.incremental import Incremental
-from jaxlin.estimators.inference import summary
 from jaxlin.estimators.sweep import Sweep, sweep
-from jaxlin.estimators.table import Summary
+from jaxlin.inference import Summary, summary
 from jaxlin.linear_model import *  # noqa: F403
 from jaxlin.runtime.sharding import shard_rows
 from jaxlin.svm import *  # noqa: F403
