@@ -77,7 +77,7 @@ def test_bins_of_the_prediction_are_even_and_show_their_errors():
     bins = np.argsort(predicted).reshape(6, -1)
     expected = np.c_[predicted[bins].mean(axis=1), Y[bins].mean(axis=1)]
     assert_allclose(drawn(ax, "actual").get_xydata(), expected)
-    length = np.ptp(np.array(ax.collections[0].get_segments())[..., 1], axis=1)
+    length = np.diff(drawn(ax, "interval").get_ydata())[::3]
     assert_allclose(length, 2 * 1.96 * Y[bins].std(axis=1) / 10, 1e-4)
 
 

@@ -38,8 +38,11 @@ def to_sklearn(model: Any) -> Any:
     if is_classifier(model):
         if coef.ndim == 1 and hasattr(model, "_uses_softmax") and model._uses_softmax():
             coef, intercept = 2 * coef, 2 * intercept  # two classes share the log-odds
-        coef, twin.classes_ = np.atleast_2d(coef), np.array(model.classes_)
-    twin.coef_, twin.intercept_ = coef, intercept.reshape(coef.shape[:-1])[()]
+        twin.classes_ = np.array(model.classes_)
+    if intercept.size == np.size(model.intercept_):
+        intercept = intercept.reshape(np.shape(model.intercept_))
+    twin.coef_ = coef.reshape(*np.shape(model.coef_)[:-1], -1)
+    twin.intercept_ = intercept[()]
     twin.n_features_in_ = coef.shape[-1]
     _prepare(twin, model)
     if model._levels():

@@ -77,8 +77,9 @@ def actual_vs_expected(
             common.level_axis(ax.xaxis, data.levels[j])
         artists = ax.plot(x, fitted, **{"marker": ".", **style})
         ax.set(xlabel=data.names[j], ylabel=target)
-    reach = special.ndtri(0.975) * error
-    ax.vlines(x, seen - reach, seen + reach, "C0", linewidth=1)
+    # As one broken line, which the legend avoids.
+    ends = seen[:, None] + special.ndtri(0.975) * error[:, None] * [-1, 1, np.nan]
+    ax.plot(x.repeat(3), ends.ravel(), "C0", linewidth=1, label="interval")
     artists += ax.plot(x, seen, "C0o", markersize=4, label="actual, with 95% interval")
     common.legend(ax, artists)
     return ax

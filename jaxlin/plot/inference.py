@@ -92,6 +92,7 @@ def _ratio_axis(ax: Axes) -> None:
     low, high = ax.get_xlim()
     if high < 1e3 * low:
         wide = ticker.LogLocator(subs=(1, 2, 5))
-        ax.xaxis.set_major_locator(wide if high > 8 * low else ticker.AutoLocator())
+        narrow = ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
+        ax.xaxis.set_major_locator(wide if high > 8 * low else narrow)
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_locator(ticker.NullLocator())
