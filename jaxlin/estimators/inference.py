@@ -1,1 +1,0 @@
-from jaxlin.inference import summary  # noqa: F401
