@@ -60,7 +60,7 @@ class Conditions:
         z = fixed.predict(theta)
         local = fixed.evaluate(z)
         # A row without weight may lie where its loss has no derivatives.
-        own = fixed.loss.derivatives(z, fixed.y)[:2]
+        own = [z] if fixed.loss.couples_rows else fixed.loss.derivatives(z, fixed.y)[:2]
         self.astray = (fixed.weight == 0) & ~jnp.isfinite(sum(own))
         self.bending, slope = local.curvature.precise(), local.slope
         if fixed.least_squares:

@@ -17,6 +17,8 @@ _FIRM = 1e7  # the edge's curvature, as a multiple of all the rows'
 
 
 def weighted_slope(problem: Problem, z: Array) -> Array:
+    if problem.loss.couples_rows:
+        return problem.evaluate(z).slope
     return problem.weight * problem.loss.derivatives(z, problem.y)[1]
 
 

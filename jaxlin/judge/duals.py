@@ -11,8 +11,8 @@ import numpy as np
 from jaxlin.backend import Array, Frozen, clip, fetch, namespace, only_if, pick, ratio
 from jaxlin.judge.typical import on_rows
 from jaxlin.losses import Loss, Squared
-from jaxlin.problem.curvature import Curvature, curvature_type, total
-from jaxlin.problem.problem import Local, Problem
+from jaxlin.problem.curvature import Curvature, total
+from jaxlin.problem.problem import Local, Problem, local_at
 
 _FIRM = (
     1e-8  # the share of the objective that moving a kink's slope to its limit "costs"
@@ -82,9 +82,8 @@ class Smooth(Dual):
 
         def look() -> Array:
             least = 1e-15 * abs(self.z) * namespace(move).sign(move)  # that z can show
-            bend = loss.derivatives(self.z + (2 * move + least), self.y)[2]
-            then = curvature_type(loss).of(bend, self.weight).diagonal()
-            return (then < 0.4 * now) & (now > 0)
+            then = local_at(self.z + (2 * move + least), self.y, self.weight, loss)
+            return self.curvature.faded(then.curvature)
 
         if isinstance(loss, Squared):
             return now < 0

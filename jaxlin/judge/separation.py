@@ -4,6 +4,9 @@ A fit that has all but converged has gone far along any such direction, and the 
 it moves have next to no loss left. So the candidate is the part of θ that changes no
 other row's prediction. Where that moves some of them the wrong way it is turned, by least
 squares.
+
+Under Cox's loss, where this is called a monotone likelihood, pairs of rows take the place
+of rows.
 """
 
 from collections.abc import Iterator
@@ -13,8 +16,9 @@ import numpy as np
 
 from jaxlin.backend import Array, fetch, loop, namespace, only_if, put
 from jaxlin.design import Design
-from jaxlin.losses import Multinomial
+from jaxlin.losses import Multinomial, Poisson, RiskSets
 from jaxlin.problem.accurate import accurate_inverse, on_columns
+from jaxlin.problem.contrasts import Paired
 from jaxlin.problem.curvature import Curvature, curvature_type
 from jaxlin.problem.problem import Problem
 
@@ -60,6 +64,8 @@ class _Round(NamedTuple):
 
 def spent_rows(problem: Problem, slope: Array, typical: Array) -> Array:
     """The predictions that are far down a tail of the loss, whose weighted `slope` this is."""
+    if problem.loss.couples_rows:  # only a search can tell
+        return problem.weight > 0
     small = abs(slope) <= typical * namespace(slope).minimum(
         _SPENT, 1e-2 * problem.weight
     )
@@ -78,7 +84,7 @@ def uphill_side(problem: Problem) -> Array:
 
 def at_infinity(problem: Problem, z: Array, slope: Array, typical: Array) -> Array:
     """The predictions, with those that are spent at the end of their tails."""
-    if not problem.loss.has_tails:
+    if not problem.loss.has_tails or problem.loss.couples_rows:
         return z
     return z - _FAR * spent_rows(problem, slope, typical) * uphill_side(problem)
 
@@ -96,7 +102,7 @@ def _may_lack_class(problem: Problem, slope: Array, typical: Array) -> Array:
     """Intercepts alone escape only if some class, or every count, is missing."""
     some = slope[..., ::7] if namespace(slope) is np else slope  # no gather of shards
     least = fetch(abs(some).sum(axis=-1).min())
-    return problem.penalty.unheld().any() & (least <= 10 * _SPENT * typical)
+    return (problem.penalty.unheld().any() & problem.design.intercept) & (least <= 10 * _SPENT * typical)
 
 
 def may_escape(problem: Problem, slope: Array, typical: Array) -> Array:
@@ -112,6 +118,17 @@ def _of_intercepts(problem: Problem, theta: Array) -> Array:
     return ends.reshape(-1) * (problem.penalty.unheld() & design.intercept)
 
 
+def _in_pairs(problem: Problem, theta: Array) -> tuple[Problem, Array, Array]:
+    """Like a count of zero, a row can fall for ever below an event that it outlives.
+
+    Returns the problem with such counts, their slopes, and each row's event.
+    """
+    assert isinstance(problem.loss, RiskSets)
+    (leader, tied), z = problem.loss.leaders(), problem.predict(theta)
+    slope = problem.weight * namespace(z).exp(z - z[leader])
+    return problem.replace(loss=Poisson(), y=1.0 * tied), slope, leader
+
+
 def escape(
     problem: Problem,
     theta: Array,
@@ -123,6 +140,11 @@ def escape(
 
     `slope` is that of the weighted loss at θ. `samples` may list a few rows to try first.
     """
+    leader = None
+    if problem.loss.couples_rows:
+        if namespace(theta) is np and not _has_unheld_columns(problem):
+            return 0 * theta
+        problem, slope, leader = _in_pairs(problem, theta)
     xp, design, penalty, loss = (
         namespace(theta),
         problem.design,
@@ -138,20 +160,25 @@ def escape(
     )
 
     def curvature(live: Array) -> Curvature:
-        return curvature_type(loss).like(live * (weight > 0) / design.n_rows)
+        share = live * (weight > 0) / design.n_rows
+        if leader is None:
+            return curvature_type(loss).like(share)
+        return Paired.between(leader, share)
 
     def nudged(last: _Round, uphill: Array) -> Array:
         """Turn the candidate so that the rows it moves least go down the right way."""
         short = last.spent & (uphill > -1)
         soft = curvature(~last.spent + 1e-7 * short + 1e-11 * last.spent)
-        pull = design.tdot(soft.times(short * uphill_side(problem) * (uphill + 2)))
+        move = short * uphill_side(problem) * (uphill + 2)
+        pull = design.tdot(soft.pulled(move) if isinstance(soft, Paired) else soft.times(move))
         return last.direction - accurate_inverse(design, soft, 0 * theta, last.free)(
             pull
         )
 
     def again(last: _Round) -> _Round:
         direction = _unseen(design, curvature(~last.spent), last.direction, last.free)
-        uphill = loss.wrong_way(design.dot(direction) * (weight > 0), y)
+        move = design.dot(direction) * (weight > 0)
+        uphill = loss.wrong_way(move if leader is None else move - move[leader], y)
         wrong, blocked = uphill > _STILL, direction != direction
         for bound, side in bounds:
             if bound is not None:
@@ -184,6 +211,8 @@ def escape(
 
         def effects() -> Array:
             share = end.spent / end.spent.sum()
+            if leader is not None:
+                share = Paired.between(leader, share).diagonal()
             return abs(end.direction) * xp.sqrt(design.squares(share))
 
         return only_if(end.found, effects, 0 * theta)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxlin.backend import Array, fetch, kernel, namespace, only_if
-from jaxlin.losses import Loss
+from jaxlin.losses import Loss, RiskSets
 
 _ROWS = 60
 
@@ -56,6 +56,8 @@ def null_loss(y: Array, weight: Array, loss: Loss) -> Array:
     """A typical row's loss under a good constant prediction."""
     if loss.of_labels:
         return 1.0
+    if isinstance(loss, RiskSets):
+        return fetch(loss.usual(weight))
     found = fetch(_on_some(y, weight, loss))
 
     def on_all() -> Array:

@@ -63,7 +63,8 @@ def _samples(problem: Problem, dual: Dual) -> Iterator[Array]:
     """Ever larger sets of rows, if their Hessian is far cheaper than that of them all."""
     design, n, xp = problem.design, problem.design.n_rows, problem.design.namespace()
     size = max(_ROWS_PER_UNKNOWN * design.width, n // 64, 500)
-    if not design.matrix.picks_rows or (xp is not np and design.matrix.entries < SMALL):
+    apart = design.matrix.picks_rows and not problem.loss.couples_rows
+    if not apart or (xp is not np and design.matrix.entries < SMALL):
         return
     bending, count = None, n
     if problem.loss.has_flats:
@@ -97,6 +98,8 @@ def _scale(
     sigma: Array = 1.0,
 ) -> Array:
     def usual() -> Array:
+        if problem.loss.couples_rows:
+            return null + cost
         loss, some, y, weight = some_rows(problem.loss, z, problem.y, problem.weight)
         losses = abs(loss.derivatives(some, y)[0]).reshape(-1, len(weight)).sum(axis=0)
         at_fit = fetch(typical(losses, weight > 0)) / sigma

@@ -16,6 +16,9 @@ from jaxlin.losses.classification import (
     SquaredHinge,
 )
 from jaxlin.losses.classification import SoftLabels as SoftLabels
+from jaxlin.losses.cox import Cox
+from jaxlin.losses.cox import RiskSets as RiskSets
+from jaxlin.losses.negative_binomial import NegativeBinomial
 from jaxlin.losses.deviances import Gamma, Poisson, Tweedie
 from jaxlin.losses.regression import (
     EpsilonInsensitive,
@@ -26,6 +29,7 @@ from jaxlin.losses.regression import (
 )
 
 __all__ = [
+    "Cox",
     "EpsilonInsensitive",
     "Gamma",
     "Hinge",
@@ -34,6 +38,7 @@ __all__ = [
     "Loss",
     "ModifiedHuber",
     "Multinomial",
+    "NegativeBinomial",
     "Perceptron",
     "Poisson",
     "Quantile",

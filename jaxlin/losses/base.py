@@ -1,6 +1,6 @@
 """What every loss offers, and the families that solvers treat apart."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,9 @@ class Loss(Frozen):
     of_labels: ClassVar[bool] = False
     #: For a loss that lists its `kinks`, the width over which they are rounded.
     kink_width: ClassVar[float | None] = None
+    #: A row's loss depends on how the others' predictions differ from its own. So no
+    #: row may be sampled or merged, and an intercept has no effect.
+    couples_rows: ClassVar[bool] = False
 
     def __call__(self, z: Array, y: Array) -> Array:
         """The loss of each row."""
@@ -47,6 +50,10 @@ class Loss(Frozen):
     def n_outputs(self) -> int | None:
         """How many predictions a row has, if its loss depends on them together."""
         return None
+
+    def on(self, y: Array, weight: Array) -> Self:
+        """With whatever it can work out once about these rows."""
+        return self
 
     def admits(self, y: Array) -> Array:
         """Which targets lie in the loss's domain."""

@@ -1,7 +1,7 @@
 """Second derivatives of the weighted loss in the predictions, row by row."""
 
 import itertools
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
@@ -26,6 +26,7 @@ class Curvature(Frozen):
     """One non-negative number per row."""
 
     weight: Array
+    couples_rows: ClassVar[bool] = False
 
     @classmethod
     def of(cls, curvature: Array, weight: Array) -> "Curvature":
@@ -38,6 +39,11 @@ class Curvature(Frozen):
 
     def times(self, move: Array) -> Array:
         return _times(self.weight, move)
+
+    def faded(self, later: Self) -> Array:
+        """The predictions that have lost most of theirs by then."""
+        now = self.diagonal()
+        return (later.diagonal() < 0.4 * now) & (now > 0)
 
     def without(self, dropped: Array) -> Self:
         """A smaller curvature, which the `dropped` predictions take no part in."""

@@ -14,7 +14,7 @@ _RANGE = 1e16  # of the columns' mean squares, so that no product leaves float32
 def offer_single(problem: Problem) -> None:
     """Leave the copy in `problem.sums`, if conjugate gradients will repay it."""
     design, matrix, sums = problem.design, problem.design.matrix, problem.sums
-    if sums is None or sums.single is not None:
+    if sums is None or sums.single is not None or problem.loss.couples_rows:
         return
     in_memory = not matrix.streamed and design.by_blocks
     wanted = problem.penalty.smooth and cheaper_form(design) == "operator"

@@ -129,7 +129,7 @@ class Operator(Frozen):
             ), None
 
         by_blocks = self.design.by_blocks
-        if by_blocks is None:
+        if by_blocks is None or self.curvature.couples_rows:
             image = _product(self.curvature.weight, self.curvature, self.design, v)
             return fetch(image) + self.damping * v
         return by_blocks(block, v.size // self.design.width)[0] + self.damping * v

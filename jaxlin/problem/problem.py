@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxlin.backend import Array, Frozen, clip, fetch, kernel, namespace, put
 from jaxlin.design import SMALL, Design, draw_rows
-from jaxlin.losses import Loss, Multinomial, OfResidual, Squared
+from jaxlin.losses import Loss, Multinomial, OfResidual, RiskSets, Squared
+from jaxlin.problem.contrasts import AtRisk
 from jaxlin.problem.curvature import Curvature, advance, curvature_type
 from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.sums import Sums
@@ -83,7 +84,7 @@ class Problem(Frozen):
         return z if self.offset is None else advance(z, 1.0, self.offset)
 
     def evaluate(self, z: Array) -> Local:
-        value, slope, curvature = _evaluate(z, self.y, self.weight, self.loss)
+        value, slope, curvature = local_at(z, self.y, self.weight, self.loss)
         return Local(fetch(value), slope, curvature)
 
     def rows(self, index: Array) -> "Problem":
@@ -121,7 +122,7 @@ class Problem(Frozen):
             return move, z, part.evaluate(z)
 
         by_blocks = self.design.by_blocks
-        if by_blocks is None:
+        if by_blocks is None or self.loss.couples_rows:
             move, z, local = on(self, z)
             return move, Trial(one, z, local)
 
@@ -183,8 +184,11 @@ def _level(y: Array, weight: Array, offset: Array, loss: Loss) -> Array:
 
 
 @kernel
-def _evaluate(z: Array, y: Array, weight: Array, loss: Loss) -> Local:
+def local_at(z: Array, y: Array, weight: Array, loss: Loss) -> Local:
     xp = namespace(z)
+    if isinstance(loss, RiskSets):
+        value, slope, *curvature = loss.weighted(z, weight)
+        return Local(value, slope.astype(z.dtype, copy=False), AtRisk(*curvature))
     parts = [part.astype(z.dtype, copy=False) for part in loss.derivatives(z, y)]
     total = (parts[0] @ weight).sum()
     if xp is not np or not np.isfinite(total):

@@ -29,7 +29,8 @@ def sample_of(problem: Problem) -> Problem | None:
 
 def rough_start(problem: Problem, origin: Array) -> Array:
     """The early steps of a fit are far from the optimum, and a sample serves as well."""
-    part = None if isinstance(problem.loss, PiecewiseLinear) else sample_of(problem)
+    unfit = isinstance(problem.loss, PiecewiseLinear) or problem.loss.couples_rows
+    part = None if unfit else sample_of(problem)
     if part is None:
         return origin
     # A sample can be separable, or miss a column, where the whole is not. Some ten

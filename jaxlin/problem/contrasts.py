@@ -1,0 +1,106 @@
+"""Curvatures that couple the rows: weighted squares of differences between predictions."""
+
+from typing import Self
+
+import numpy as np
+
+from jaxlin.backend import Array, add_at, kernel, namespace, stack_map
+from jaxlin.design import Design
+from jaxlin.linalg.scans import carried, scale_rows, segment_sums
+from jaxlin.losses.cox import Shares
+from jaxlin.problem.curvature import Curvature
+
+_PIECE = 2**21  # entries in the predictions of several directions
+
+
+class Contrasts(Curvature):
+    """`weight` is roughly its diagonal. No row can be left out, or stand for others."""
+
+    couples_rows = True
+
+    def active(self, design: Design) -> tuple[Design, Self]:
+        return design, self
+
+    def gram(self, design: Design, sample: int | None = None) -> Array:
+        xp, size = design.namespace(), design.size
+        count = min(-(-size * design.n_rows // _PIECE), size)
+        height = -(-size // count)
+
+        def panel(first: Array) -> Array:
+            units = xp.arange(size) == first + xp.arange(height)[:, None]
+            return design.tdot(self.times(design.dot(units.astype(self.weight.dtype))))
+
+        gram = stack_map(xp, panel, np.arange(0, size, height)).reshape(-1, size)[:size]
+        return (gram + gram.T) / 2
+
+
+class AtRisk(Contrasts):
+    """That of Cox's loss: for each event, the variance over its risk set."""
+
+    shares: Shares
+
+    def times(self, move: Array) -> Array:
+        return _times(move, self.shares)
+
+    def gram(self, design: Design, sample: int | None = None) -> Array:
+        matrix, s = design.matrix, self.shares
+        held = type(s.share) is np.ndarray and not (matrix.sparse or design.intercept)
+        if not held or design.size * design.n_rows > _PIECE:
+            return super().gram(design)
+        values = matrix.toarray()
+        means, steps = _contrasts(values, s)
+        steps *= np.sqrt(s.between)[:, None]
+        (rows,) = np.nonzero(np.bincount(s.block)[s.block] > 1)
+        apart = (values[rows] - means[s.block[rows]]) * np.sqrt(s.within[rows, None])
+        return steps.T @ steps + apart.T @ apart
+
+    def faded(self, later: Self) -> Array:
+        now, then = self.shares, later.shares
+        between = Curvature(now.between).faded(Curvature(then.between))
+        return Curvature(now.within).faded(Curvature(then.within)) | between[now.block]
+
+    def without(self, dropped: Array) -> Self:
+        s = self.shares
+        kept = add_at(s.block, s.share * dropped, len(s.own)) < 0.5
+        s = s._replace(within=s.within * ~dropped, between=s.between * kept)
+        return self.replace(weight=self.weight * ~dropped, shares=s)
+
+    def raised(self, extra: Array, weight: Array) -> Self:
+        s, extra = self.shares, extra * weight
+        between = s.between + add_at(s.block, extra, len(s.own)) * (s.rest > 0)
+        s = s._replace(within=s.within + extra, between=between)
+        return self.replace(weight=self.weight + extra, shares=s)
+
+
+def _contrasts(values: Array, s: Shares) -> tuple[Array, Array]:
+    """Each block's mean of the rows' values, and its step from that of all before it."""
+    means = segment_sums(s.block, s.share, values, len(s.own))
+    return means, means - carried(s.rest, scale_rows(s.own, means))
+
+
+@kernel
+def _times(move: Array, s: Shares) -> Array:
+    means, steps = _contrasts(move.T, s)
+    apart, pull = move.T - means[s.block], scale_rows(s.between, steps)
+    pull -= scale_rows(s.own, carried(s.rest, pull, reverse=True))
+    pull -= segment_sums(s.block, s.within, apart, len(s.own))
+    return (s.within * apart.T + s.share * pull[s.block].T).astype(move.dtype)
+
+
+class Paired(Contrasts):
+    """Σ bend·(v − its leader's v)²."""
+
+    leader: Array
+    bend: Array
+
+    @classmethod
+    def between(cls, leader: Array, bend: Array) -> Self:
+        bend = bend * (leader != namespace(leader).arange(len(leader)))
+        return cls(bend + add_at(leader, bend, len(bend)), leader, bend)
+
+    def times(self, move: Array) -> Array:
+        return self.pulled(move - move[..., self.leader])
+
+    def pulled(self, apart: Array) -> Array:
+        led = segment_sums(self.leader, self.bend, apart.T, len(self.bend))
+        return self.bend * apart - led.T
