@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, fetch, kernel, namespace, stack_map
-from jaxlin.design import Design
+from jaxlin.backend import Array, Frozen, fetch, kernel, namespace, ratio, stack_map
+from jaxlin.design import Design, draw_rows
 from jaxlin.losses import Loss, Multinomial
 
 
@@ -134,18 +134,36 @@ class Softmax(Curvature):
         # matrix on each edge: half the work of the direct form, and no cancellation.
         xp = design.namespace()
         p, k, width = self.probability, len(self.probability), design.width
-        pairs = np.array(list(itertools.combinations(range(k), 2)))
-        edges = stack_map(
-            xp,
-            lambda pair: sampled_gram(design, _edge(self.weight, p, pair), sample),
-            pairs,
-        )
-        edge_of = np.zeros((k, k), int)
-        edge_of[*pairs.T] = edge_of[*pairs.T[::-1]] = np.arange(1, len(pairs) + 1)
-        blocks = xp.concatenate([0 * edges[:1], -edges])[edge_of]
-        own = np.eye(k, dtype=edges.dtype)[:, :, None, None]
+        own = np.eye(k, dtype=p.dtype)[:, :, None, None]
+        if type(p) is np.ndarray and xp is np and k > width:
+            blocks = (own - 1) * self._all_edges(design, sample)
+        else:
+            pairs = np.array(list(itertools.combinations(range(k), 2)))
+            edges = stack_map(
+                xp,
+                lambda pair: sampled_gram(design, _edge(self.weight, p, pair), sample),
+                pairs,
+            )
+            edge_of = np.zeros((k, k), int)
+            edge_of[*pairs.T] = edge_of[*pairs.T[::-1]] = np.arange(1, len(pairs) + 1)
+            blocks = xp.concatenate([0 * edges[:1], -edges])[edge_of]
         blocks = blocks - own * blocks.sum(axis=1, keepdims=True)
         return blocks.transpose(0, 2, 1, 3).reshape(k * width, k * width)
+
+    def _all_edges(self, design: Design, sample: int | None) -> Array:
+        """As one product, where a call for each pair of classes would cost more."""
+        weight, p, width = self.weight, self.probability, design.width
+        rows = np.arange(design.n_rows)
+        if sample is not None and (doubt := self.diagonal().sum(axis=0)).any():
+            rows = draw_rows(doubt, design.n_rows, sample)
+            weight = weight * ratio(doubt.sum() / sample, doubt)
+        single, size = design.replace(outputs=None), len(p) * width
+        total = np.zeros((size, size))
+        for some in np.array_split(rows, 1 + len(rows) // max(2**18 // size, 512)):
+            values = single.rows(some).dot(np.eye(width)) * np.sqrt(weight[some])
+            factor = (p[:, None, some] * values).reshape(size, -1)
+            total += factor @ factor.T
+        return total.reshape(len(p), width, len(p), width).transpose(0, 2, 1, 3)
 
     def active(self, design: Design) -> tuple[Design, Self]:
         return design, self
