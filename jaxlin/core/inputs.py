@@ -11,6 +11,7 @@ from jaxlin.core.arrays import as_floats, as_matrix, refuse_lossy_float32, stage
 from jaxlin.core.own_loss import as_loss
 from jaxlin.design import Design, Matrix, widened
 from jaxlin.losses import Loss, PiecewiseLinear, SoftLabels, Squared
+from jaxlin.losses.cox import RiskSets, ranked, require_events, require_survival
 from jaxlin.penalties import Penalty, Separable
 from jaxlin.problem.by_prox import regulariser
 from jaxlin.problem.problem import Problem
@@ -86,6 +87,9 @@ class Inputs(Frozen):
                 f"but has shape {y.shape}."
             )
         loss = as_loss(loss, y.shape)
+        if loss.couples_rows:
+            y, loss = _as_risk_sets(y, loss, sample_weight)
+            fit_intercept = False
         if not (solver is None or isinstance(solver, Solver)):
             raise ValueError(
                 f"solver must be None or like solvers.Newton(), not {solver!r}."
@@ -138,7 +142,8 @@ class Inputs(Frozen):
 
     @property
     def centred(self) -> bool:
-        return self.fit_intercept and self.intercept_penalty is None
+        free = self.fit_intercept and self.intercept_penalty is None
+        return free or self.loss.couples_rows
 
     @property
     def counts(self) -> tuple[int | None, int | None]:
@@ -181,6 +186,15 @@ class Inputs(Frozen):
         )
         return jnp.where(sound, y, jnp.where(shares == 0, stand_in, jnp.nan))
 
+    def mean_loss(self, z: Array) -> Array:
+        shares = self.shares(z.dtype)
+        y = self.targets(shares).T.astype(z.dtype)
+        if not isinstance(self.loss, RiskSets):
+            return (self.loss(z, y).T * shares).sum()
+        weight = jnp.zeros_like(z) + (1 if self.weight is None else self.weight)
+        rows = self.loss.on(y, weight).by_row(z, weight)
+        return jnp.where(shares == 0, 0, rows) @ shares
+
     def regulariser(self) -> Regulariser:
         penalty = regulariser(self.penalty).replace(holds=self.holds)
         if self.intercept_penalty is None:
@@ -219,7 +233,19 @@ class Inputs(Frozen):
             penalty = penalty.over(design, lambda: sums.squares)
         else:
             penalty = like.penalty.replace(penalty=given.penalty)
-        return Problem(design, y, weight, given.loss, penalty, offset, sums)
+        loss = given.loss.on(y, weight)
+        return Problem(design, y, weight, loss, penalty, offset, sums)
+
+
+def _as_risk_sets(y: Array, loss: Any, weight: Any) -> tuple[Array, Loss]:
+    """Times are put in order before float32 can tie them."""
+    if isinstance(loss, RiskSets):
+        return y, loss
+    weight = _per_row(weight, "sample_weight", {(), (len(y),)})
+    weight = weight if np.ndim(weight) else None
+    require_survival(y, weight)
+    require_events(y[:, 1], weight)
+    return ranked(y), RiskSets(loss.ties)
 
 
 def _widened(value: Array) -> Array:

@@ -64,6 +64,10 @@ def as_loss(loss: Any, targets: tuple[int, ...]) -> Loss:
                 f"but has shape {targets}."
             )
         return SoftLabels(loss.n_classes)
+    if isinstance(loss, Loss) and loss.is_open:
+        raise ValueError(
+            "solve needs a number for the dispersion. NegativeBinomialRegressor can fit it."
+        )
     if isinstance(loss, Loss) and not loss.is_users:
         return loss
     if not isinstance(loss, Loss):

@@ -7,17 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlin.backend import Array, loop
+from jaxlin.backend import Array
 from jaxlin.core.inputs import Inputs
 from jaxlin.core.solution import Solution
 from jaxlin.core.solve import solution_of
-from jaxlin.losses import Huber
+from jaxlin.linalg.roots import falling_root
+from jaxlin.losses import Huber, Poisson
 from jaxlin.penalties import Separable
 from jaxlin.problem.data import Data
 from jaxlin.problem.task import Fit, Task
 from jaxlin.solvers import Solver
+from jaxlin.solvers.dispersion import Counts, best_level
 
-_ROUNDS = 60
 _SETTLED = 1e-5  # the error in log σ, or the objective's slope in it
 
 
@@ -69,12 +70,14 @@ def fit_traced(
         inputs = Inputs.of(
             data.matrix,
             y,
-            first.loss,
+            Poisson() if first.loss.is_open else first.loss,
             penalty,
             *rest,
             tol=first.tol,
             max_iter=first.max_iter,
         )
+        if first.loss.is_open:
+            return _with_dispersion(inputs)
         return (
             _with_scale(inputs)
             if first.joint_scale
@@ -142,40 +145,39 @@ def _with_scale(inputs: Inputs) -> tuple[Solution, Array, Array]:
     def miss(level: Array) -> Array:
         return jnp.maximum(at(level)[0], floor - level)
 
-    level, error = lax.custom_root(
-        miss, start, _root, lambda slope, by: by / slope(jnp.ones_like(by)), True
-    )
+    level, error = lax.custom_root(miss, start, _root, _divide, True)
     fit, slopes = at(level)[1]
     fit = fit.replace(converged=fit.converged & (error <= _SETTLED))
     return fit, jnp.exp(level), slopes[None]
 
 
 def _root(falling: Any, start: Array) -> tuple[Array, Array]:
-    """Secant steps within a bracket, and how far they got from the root."""
+    root = falling_root(lambda level: (falling(level), level), start, _SETTLED)
+    return root.at, root.error
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        now, last, last_miss, low, high, _, count = state
-        miss = falling(now)
-        low, high = jnp.where(miss > 0, now, low), jnp.where(miss > 0, high, now)
-        slope = jnp.where(count > 0, (miss - last_miss) / (now - last), -1)
-        new = now + jnp.clip(-miss / jnp.minimum(slope, -1e-6), -2.5, 2.5)
-        halve = (high - low < np.inf) & ~((low < new) & (new < high) & (count % 4 < 3))
-        error = jnp.minimum(abs(miss), high - low)
-        return (
-            jnp.where(halve, (low + high) / 2, new),
-            now,
-            miss,
-            low,
-            high,
-            error,
-            count + 1,
-        )
 
-    far = np.inf + 0 * start
-    end = loop(
-        jnp,
-        lambda s: (s[5] > _SETTLED) & (s[6] < _ROUNDS),
-        step,
-        (start, start, start, -far, far, far, 0),
+def _divide(slope: Any, by: Array) -> Array:
+    return by / slope(jnp.ones_like(by))
+
+
+def _with_dispersion(inputs: Inputs) -> tuple[Solution, Array, None]:
+    counts = Counts.of(inputs.y.astype(inputs.dtype), inputs.shares(inputs.dtype))
+    counts = counts._replace(mean=lax.stop_gradient(counts.mean))
+    penalty: Any = inputs.penalty
+
+    def at(level: Array) -> tuple[Array, Array, Solution]:
+        fit = solution_of(inputs.replace(loss=counts.loss(level)))
+        z = fit.predict(inputs.matrix) + (0 if inputs.offset is None else inputs.offset)
+        miss, value = counts.miss(level, z.astype(level.dtype))
+        return miss, (value + penalty(fit.coef)).astype(level.dtype), fit
+
+    level, error = lax.custom_root(
+        lambda level: at(level)[0],
+        lax.stop_gradient(counts.widest),
+        lambda _, start: best_level(lambda level: at(level)[:2], start, _SETTLED),
+        _divide,
+        True,
     )
-    return end[1], end[5]
+    fit = at(level)[2]
+    fit = fit.replace(converged=fit.converged & (error <= _SETTLED))
+    return fit, counts.loss(level).dispersion, None

@@ -26,6 +26,8 @@ class DevianceModel(Regressor, Penalised):
     solver: str = "auto"
     warm_start: bool = False
 
+    _metric = "D²"
+
     def _family(self) -> tuple[float, str]:
         """The Tweedie power and the link."""
         raise NotImplementedError
@@ -41,8 +43,9 @@ class DevianceModel(Regressor, Penalised):
         return simple.get(self._family()) or losses.Tweedie(*self._family())  # type: ignore[arg-type]
 
     def _require_domain(self, y: Array) -> None:
-        if not self._loss().admits(y).all():
-            domain = "y >= 0" if self._family()[0] < 2 else "y > 0"
+        power, link = self._family()
+        if not losses.Tweedie(power, link).admits(y).all():
+            domain = "y >= 0" if power < 2 else "y > 0"
             raise ValueError(
                 f"Some value(s) of y are out of the valid range of the loss: "
                 f"{type(self).__name__} needs {domain}, but the smallest is {y.min()}."
@@ -83,15 +86,15 @@ class DevianceModel(Regressor, Penalised):
             traced.like(y, predicted).astype(predicted.dtype), predicted, weight
         )
 
-    def _explained(self, y: Array, predicted: Array, weight: Any) -> Array:
+    def _deviance(self, mean: Array, y: Array) -> Array:
         power = self._family()[0]
-        loss = (
-            losses.Tweedie(power, "identity")
-            if is_tracer(power) or power
-            else losses.Squared()
-        )
+        if is_tracer(power) or power:
+            return losses.Tweedie(power, "identity")(mean, y)
+        return losses.Squared()(mean, y)
+
+    def _explained(self, y: Array, predicted: Array, weight: Any) -> Array:
         means = predicted, 0 * y + traced.mean(y, weight)
-        fitted, null = (traced.mean(loss(mean, y), weight) for mean in means)
+        fitted, null = (traced.mean(self._deviance(mean, y), weight) for mean in means)
         return 1 - fitted / null
 
     def __sklearn_tags__(self) -> Any:

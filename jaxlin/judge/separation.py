@@ -102,7 +102,9 @@ def _may_lack_class(problem: Problem, slope: Array, typical: Array) -> Array:
     """Intercepts alone escape only if some class, or every count, is missing."""
     some = slope[..., ::7] if namespace(slope) is np else slope  # no gather of shards
     least = fetch(abs(some).sum(axis=-1).min())
-    return (problem.penalty.unheld().any() & problem.design.intercept) & (least <= 10 * _SPENT * typical)
+    return (problem.penalty.unheld().any() & problem.design.intercept) & (
+        least <= 10 * _SPENT * typical
+    )
 
 
 def may_escape(problem: Problem, slope: Array, typical: Array) -> Array:
@@ -170,7 +172,9 @@ def escape(
         short = last.spent & (uphill > -1)
         soft = curvature(~last.spent + 1e-7 * short + 1e-11 * last.spent)
         move = short * uphill_side(problem) * (uphill + 2)
-        pull = design.tdot(soft.pulled(move) if isinstance(soft, Paired) else soft.times(move))
+        pull = design.tdot(
+            soft.pulled(move) if isinstance(soft, Paired) else soft.times(move)
+        )
         return last.direction - accurate_inverse(design, soft, 0 * theta, last.free)(
             pull
         )

@@ -18,8 +18,8 @@ from jaxlin.losses.classification import (
 from jaxlin.losses.classification import SoftLabels as SoftLabels
 from jaxlin.losses.cox import Cox
 from jaxlin.losses.cox import RiskSets as RiskSets
-from jaxlin.losses.negative_binomial import NegativeBinomial
 from jaxlin.losses.deviances import Gamma, Poisson, Tweedie
+from jaxlin.losses.negative_binomial import NegativeBinomial
 from jaxlin.losses.regression import (
     EpsilonInsensitive,
     Huber,

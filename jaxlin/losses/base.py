@@ -88,6 +88,11 @@ class Loss(Frozen):
         return not type(self).__module__.startswith("jaxlin.losses.")
 
     @property
+    def is_open(self) -> bool:
+        """Whether it leaves its dispersion for an estimator to fit."""
+        return False
+
+    @property
     def has_tails(self) -> bool:
         return type(self).wrong_way is not Loss.wrong_way
 

@@ -10,7 +10,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxlin.backend import Array, add_at, clip, namespace, promoting, put, static
+from jaxlin.backend import (
+    Array,
+    add_at,
+    clip,
+    is_traced,
+    namespace,
+    promoting,
+    put,
+    static,
+)
 from jaxlin.linalg.scans import carried, carried_log, segment_max
 from jaxlin.losses.base import Derivatives, Loss
 
@@ -38,8 +47,9 @@ class Cox(Loss):
         """Each row's part of it: zero if censored, and tied events share theirs."""
         xp = namespace(z, y)
         with promoting():
-            z, codes = 1.0 * xp.asarray(z), xp.asarray(ranked(xp.asarray(y)))
-            ones = xp.ones_like(z)
+            z, y = 1.0 * xp.asarray(z), namespace(y).asarray(y)
+            require_survival(y)
+            codes, ones = xp.asarray(ranked(y)), xp.ones_like(z)
             return RiskSets(self.ties).on(codes, ones).by_row(z, ones)
 
     def derivatives(self, z: Array, y: Array) -> Derivatives:
@@ -49,9 +59,15 @@ class Cox(Loss):
         )
 
 
-def require_survival(y: Array, weight: Array = None, events: bool = True) -> None:
-    """Raise unless the rows that count hold times and events, and some `events`."""
-    time, event = (y if np.ndim(weight) != 1 else y[weight > 0]).T
+def require_survival(y: Array, weight: Array = None) -> None:
+    """Raise unless y holds times and events, in the rows that have weight."""
+    if y.shape[1:] != (2,):
+        raise ValueError(
+            f"y must have the two columns (time, event), but has shape {y.shape}."
+        )
+    if is_traced(y, weight):
+        return
+    time, event = np.asarray(y)[... if weight is None else np.asarray(weight) > 0].T
     if not np.isfinite(time).all():
         raise ValueError("The times, in y's first column, contain NaN or infinity.")
     if (time < 0).any():
@@ -63,7 +79,14 @@ def require_survival(y: Array, weight: Array = None, events: bool = True) -> Non
             "y's second column must be 1 for an event and 0 for a censored row, but holds "
             f"{event[wrong][0]}. The columns are (time, event)."
         )
-    if events and not event.any():
+
+
+def require_events(event: Array, weight: Array) -> None:
+    if is_traced(event, weight):
+        return
+    if not np.any(
+        (np.asarray(event) == 1) & (weight is None or np.asarray(weight) > 0)
+    ):
         raise ValueError(
             "y has no events: every row that has weight is censored, so there is nothing "
             "to fit. The second column must be 1 for an event."
@@ -137,7 +160,10 @@ class RiskSets(Cox):
         # A trace of weight, at a harmless prediction, keeps the derivatives in it right.
         trace = np.finfo(z.dtype).tiny ** (1 / 3)
         if xp is not np or not self.present.all():
-            lowest, reach = xp.where(self.present, z, np.inf).min(), -0.2 * np.log(trace)
+            lowest, reach = (
+                xp.where(self.present, z, np.inf).min(),
+                -0.2 * np.log(trace),
+            )
             tame = clip(xp.nan_to_num(z), lowest - reach, lowest + reach)
             z = xp.where(self.present, z, tame)
         mass = xp.log(weight + trace)
