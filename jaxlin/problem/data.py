@@ -11,7 +11,7 @@ import numpy as np
 from jaxlin.backend import Array, fetch, kernel, namespace
 from jaxlin.design import EVERY, Design, Matrix
 from jaxlin.devices import like_rows, to_host
-from jaxlin.losses import Loss, Multinomial
+from jaxlin.losses import Loss
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.spread import Spread
@@ -289,15 +289,18 @@ class Data:
         height = n if self.on_device else max(256, _PIECE // width)
         return (slice(start, start + height) for start in range(0, n, height))
 
+    def design_for(self, loss: Loss, target: Any) -> Design:
+        """With the outputs that the loss joins, or all the targets if that is None."""
+        outputs = loss.n_outputs or (len(self.y) if target is None else None)
+        return self.design.replace(outputs=outputs) if outputs else self.design
+
     def problem(self, loss: Loss, penalty: Regulariser, target: Any) -> Problem:
         if not ((self.matrix.blocked or self.on_device) and self._sample_is_ordinary):
             self.squares()
-        design, offset = self.design, self.offset
-        if isinstance(loss, Multinomial):
-            design = design.replace(outputs=loss.n_classes)
-        elif offset is not None and offset.ndim == 2:
+        design, offset = self.design_for(loss, target), self.offset
+        if not design.outputs and offset is not None and offset.ndim == 2:
             offset = offset[target]
-        y = _pick(self.y, target)
+        y = self.y if target is None else _pick(self.y, target)
         return Problem(design, y, self.shares, loss, penalty, offset, sums=self.sums)
 
 
