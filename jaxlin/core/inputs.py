@@ -86,10 +86,13 @@ class Inputs(Frozen):
                 f"y must hold one value, label or row for each of the {n} rows of X, "
                 f"but has shape {y.shape}."
             )
-        loss = as_loss(loss, y.shape)
+        raw, loss = not isinstance(loss, RiskSets), as_loss(loss, y.shape)
         if loss.couples_rows:
-            y, loss = _as_risk_sets(y, loss, sample_weight)
-            fit_intercept = False
+            y, fit_intercept = _ranked(y, sample_weight) if raw else y, False
+        if loss.is_open:
+            raise ValueError(
+                "solve needs a number for the dispersion. NegativeBinomialRegressor fits it."
+            )
         if not (solver is None or isinstance(solver, Solver)):
             raise ValueError(
                 f"solver must be None or like solvers.Newton(), not {solver!r}."
@@ -237,15 +240,13 @@ class Inputs(Frozen):
         return Problem(design, y, weight, loss, penalty, offset, sums)
 
 
-def _as_risk_sets(y: Array, loss: Any, weight: Any) -> tuple[Array, Loss]:
+def _ranked(y: Array, weight: Any) -> Array:
     """Times are put in order before float32 can tie them."""
-    if isinstance(loss, RiskSets):
-        return y, loss
     weight = _per_row(weight, "sample_weight", {(), (len(y),)})
     weight = weight if np.ndim(weight) else None
     require_survival(y, weight)
     require_events(y[:, 1], weight)
-    return ranked(y), RiskSets(loss.ties)
+    return ranked(y)
 
 
 def _widened(value: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlin.backend import Array, is_traced, static
 from jaxlin.core.island import own_settings
-from jaxlin.losses import Derivatives, Loss, Multinomial, SoftLabels
+from jaxlin.losses import Cox, Derivatives, Loss, Multinomial, RiskSets, SoftLabels
 
 _EXPECTED = "loss(z, y) must give one value for each row, from that row's z and y alone"
 
@@ -64,10 +64,8 @@ def as_loss(loss: Any, targets: tuple[int, ...]) -> Loss:
                 f"but has shape {targets}."
             )
         return SoftLabels(loss.n_classes)
-    if isinstance(loss, Loss) and loss.is_open:
-        raise ValueError(
-            "solve needs a number for the dispersion. NegativeBinomialRegressor can fit it."
-        )
+    if isinstance(loss, Cox):
+        return RiskSets(loss.ties)
     if isinstance(loss, Loss) and not loss.is_users:
         return loss
     if not isinstance(loss, Loss):

@@ -20,13 +20,19 @@ from jaxlin.problem.task import Task
 
 
 class Survival(Regressor):
-    """How a model with Cox's loss reads y, and is scored."""
+    """A regressor that, under Cox's loss, reads y as (time, event) and scores its order."""
 
-    _metric = "concordance"
+    def _has_hazards(self) -> bool:
+        return True
+
+    @property
+    def _metric(self) -> str:
+        return "concordance" if self._has_hazards() else "R²"
 
     def _read(self, *arguments: Any, **more: Any) -> Training:
         training = super()._read(*arguments, **more)
-        training.data.intercept, training.data.relative = False, True
+        if self._has_hazards():
+            training.data.intercept, training.data.relative = False, True
         return training
 
     def _read_times(self, y: Any, n_rows: int) -> Array:
@@ -36,20 +42,28 @@ class Survival(Regressor):
         return y
 
     def _read_targets(self, y: Any, n_rows: int, weight: Array, dtype: Any) -> Targets:
+        if not self._has_hazards():
+            return super()._read_targets(y, n_rows, weight, dtype)
         y = self._read_times(y, n_rows)
+        require_events(y[:, 1], weight)
         return Targets(y[:, 0], ranked(y)[None].astype(dtype), weight, 1)
 
     def _score(self, y: Any, predicted: Array, weight: Any) -> float:
-        y, weight = self._read_times(y, len(predicted)), to_host(weight)
+        if not self._has_hazards():
+            return super()._score(y, predicted, weight)
+        y = self._read_times(y, len(predicted))
         weight = inputs.read_weights(weight, len(y), float)
         return float(concordance(ranked(y), predicted.astype(float), weight))
 
     def _traced_score(self, y: Any, predicted: Array, weight: Any) -> Array:
+        if not self._has_hazards():
+            return super()._traced_score(y, predicted, weight)
         with jax.ensure_compile_time_eval():
             y = self._read_times(y, len(predicted))
             weight = inputs.read_weights(weight, len(y), float)
         weight = jnp.ones(len(y)) if weight is None else jnp.asarray(weight, float)
-        return concordance(*jax.lax.stop_gradient((ranked(y), predicted, weight)))
+        codes = jnp.asarray(ranked(y))
+        return concordance(codes, *jax.lax.stop_gradient((predicted, weight)))
 
 
 @estimator
@@ -75,7 +89,6 @@ class CoxRegressor(Survival, Penalised):
     }
 
     def _tasks(self, data: Data) -> list[Task]:
-        require_events(data.y[0] % 2, data.weight)
         terms = self._mixed(data, self.alpha, self.l1_ratio)
         start = self._warm_starts(data, 1)[0]
         return [self._task(RiskSets(self.ties), terms, start=start)]

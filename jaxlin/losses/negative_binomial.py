@@ -1,5 +1,7 @@
 """The negative binomial, in forms that stay exact as its dispersion falls to zero."""
 
+from numbers import Real
+
 import jax.scipy.special
 import numpy as np
 import scipy.special
@@ -20,8 +22,17 @@ class NegativeBinomial(LogLink):
 
     dispersion: Array = 1.0
 
+    def __post_init__(self) -> None:
+        if (
+            isinstance(self.dispersion, Real)
+            and not 0 <= float(self.dispersion) < np.inf
+        ):
+            raise ValueError(
+                f"dispersion must be finite and not negative, but is {self.dispersion}."
+            )
+
     def admits(self, y: Array) -> Array:
-        return (y >= 0) & (self.dispersion >= 0)
+        return (y >= 0) & (self.is_open or self.dispersion >= 0)
 
     @property
     def is_open(self) -> bool:

@@ -30,7 +30,8 @@ class Counts(NamedTuple):
 
     def loss(self, level: Array) -> NegativeBinomial:
         xp = namespace(level)
-        return NegativeBinomial(xp.expm1(xp.maximum(level, 0)) / self.mean)
+        dispersion = xp.expm1(xp.maximum(level, 0)) / self.mean
+        return NegativeBinomial().replace(dispersion=dispersion)
 
     def miss(self, level: Array, z: Array) -> tuple[Array, Array]:
         """About how far the level should rise, and the negative log-likelihood."""
