@@ -1,18 +1,14 @@
 """Logistic regression with the penalty chosen by cross-validation."""
 
-import copy
 from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import get_scorer
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array
-from jaxlin.devices import to_host
-from jaxlin.estimators.folds import CrossValidated, Trials, metric_parameters, weighting
-from jaxlin.estimators.inputs import traced_error
+from jaxlin.estimators.folds import CrossValidated
 from jaxlin.estimators.logistic import LogisticModel, LogisticRegression
 from jaxlin.estimators.parameters import (
     BOOL,
@@ -23,7 +19,9 @@ from jaxlin.estimators.parameters import (
     integer,
     number,
 )
+from jaxlin.estimators.scoring import score_by
 from jaxlin.estimators.training import Training
+from jaxlin.estimators.validation import Trials, Validation
 
 
 @estimator
@@ -83,38 +81,17 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):  # type: ignore[misc]
         ratios = [None] if self.l1_ratios is None else self.l1_ratios
         return Cs, np.array([self._l1_share(ratio) for ratio in ratios], float)
 
-    def _fold_scorer(self) -> Any:
-        """The scorer, told about the classes, since a fold may lack some."""
-        if self.scoring in (None, "accuracy"):
-            return _accuracy
-        if self.scoring == "neg_log_loss":
-            return _neg_log_loss
-        return self._informed(get_scorer(self.scoring), labels=self.classes_)
-
-    def _informed(self, scorer: Any, **known: Any) -> Any:
-        """The scorer with defaults for what its metric takes, and for the positive class."""
-        if not hasattr(scorer, "_kwargs"):
-            return scorer
-        if len(self.classes_) == 2:
-            known["pos_label"] = self.classes_[1]
-        accepted = metric_parameters(scorer)
-        known = {name: value for name, value in known.items() if name in accepted}
-        scorer = copy.copy(scorer)
-        scorer._kwargs = known | scorer._kwargs
-        return scorer
-
     def _select(self, training: Training) -> None:
         self.Cs_, self.l1_ratios_ = Cs, ratios = self._grid()
         self.alphas_ = 1 / Cs
         model = self._plain(LogisticRegression, penalty="auto")
         candidates = [model._copy(C=C, l1_ratio=ratio) for ratio in ratios for C in Cs]
-        folds = self._folds(training, model)
-        trials = self._try(training, folds, candidates, self._fold_scorer())
-        strength = np.tile(self.alphas_, len(ratios))
+        folds = Validation(training, model, self.cv)
+        trials = folds.run(self, candidates, self.scoring, keep=True)
+        index = self._choose(trials, np.tile(self.alphas_, len(ratios)))
         if self.refit:
-            chosen = [candidates[self._choose(trials.scores, strength)]]
-            near = trials.models[0][candidates.index(chosen[0])]
-            self._adopt(training, near._copy(warm_start=True))
+            chosen = [candidates[index]]
+            self._adopt(training, trials.models[0][index]._copy(warm_start=True))
         else:
             chosen = [
                 row[i]
@@ -164,32 +141,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):  # type: ignore[misc]
     ) -> float:
         """The score that `scoring` names."""
         check_is_fitted(self)
-        scoring = self._checked().scoring or "accuracy"
-        if self._is_traced(X, y, sample_weight, offset):
-            if scoring != "accuracy":
-                raise traced_error("A scikit-learn scorer", "Use predict_proba there.")
+        scoring = self._checked().scoring
+        if scoring in (None, "accuracy"):
             return self._measure(X, y, sample_weight, offset)
-        scorer = get_scorer(scoring)
-        # Probabilities have a column for each class, even if y lacks some.
-        by_column = getattr(scorer, "_response_method", "predict") != "predict"
-        scorer = self._informed(
-            scorer, **({"labels": self.classes_} if by_column else {})
-        )
-        y, weight = self._read_truth(y, sample_weight)
-        model = self._copy(_scoring_offset=offset)
-        return scorer(model, X, y, **weighting(scorer, weight))
-
-
-def _accuracy(model: Any, X: Any, y: Array, sample_weight: Array = None) -> float:
-    """For validated labels. Checking them again would cost more than a small fit."""
-    return np.average(to_host(model.predict(X)) == y, weights=sample_weight)
-
-
-def _neg_log_loss(model: Any, X: Any, y: Array, sample_weight: Array = None) -> float:
-    """For validated labels, with probabilities clipped as scikit-learn's are."""
-    each = to_host(model.predict_proba(X))
-    own, eps = (
-        each[np.arange(len(y)), model.classes_.searchsorted(y)],
-        np.finfo(each.dtype).eps,
-    )
-    return np.average(np.log(own.clip(eps, 1 - eps)), weights=sample_weight)
+        return score_by(scoring, self, X, y, sample_weight, offset)

@@ -7,13 +7,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
+from sklearn.utils.metaestimators import available_if
 
 from jaxlin.backend import Array, is_traced, is_tracer, namespace
 from jaxlin.devices import full_precision, hand_back, to_host
 from jaxlin.estimators import inputs
+from jaxlin.estimators import scoring as scores
 from jaxlin.estimators.base import LinearModel
 from jaxlin.estimators.parameters import check_parameters
+from jaxlin.estimators.strength import require_ours
 from jaxlin.estimators.traced import has_tracers
 from jaxlin.progress import progress
 
@@ -55,49 +58,63 @@ class Sweep(Sequence[Any]):
         fitted = {name: getattr(self, name) for name in ("coef_", "intercept_")}
         return _MappedSweep(self[0], grid, fitted)
 
-    def _predictions(self, X: Any, offset: Any) -> Iterator[Array]:
-        """Each fit's predictions. A batch of fits shares one pass over X."""
+    def _linear(self, X: Any, offset: Any) -> Iterator[tuple[Any, Array]]:
+        """Each fit's linear predictions, with a model that takes them for X."""
         first = self[0]
         offset = first._later_offset(offset)
         X = inputs.read_features(first, X, reset=False)
-        shape = first._linear_map()[1].shape
-        outputs = int(np.prod(shape))
+        outputs = first._linear_map()[1].size
         offset = inputs.read_offset(to_host(offset), X.shape[0], outputs, float)
-        size = max(1, 2**23 // (X.shape[0] * outputs))
-        for start in range(0, len(self), size):
-            models = self[start : start + size]
-            coef, intercept = map(
-                np.array, zip(*(m._linear_map() for m in models), strict=True)
-            )
-            with full_precision():
-                z = first._linear(
-                    X, None, coef.reshape(-1, coef.shape[-1]), intercept.ravel()
-                )
-                z = z.T.reshape(len(models), *shape, -1)
-            for k, model in enumerate(models):  # an array on several hosts has no iter
-                yield model._mean((z[k] if offset is None else z[k] + offset).T)
+        each = scores.linear_predictions(
+            self, lambda *terms: first._linear(X, None, *terms).T, X.shape[0], offset
+        )
+        return zip(map(scores.echoing, self), each, strict=True)
+
+    def _stacked(self, method: str, X: Any, offset: Any) -> Array:
+        if has_tracers(X, offset):
+            return self._mapped()._stacked(method, X, offset)
+        with full_precision():
+            each = [getattr(model, method)(z) for model, z in self._linear(X, offset)]
+            return hand_back(namespace(*each).stack(each), X, axis=1)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The predictions of every fit, stacked."""
-        if has_tracers(X, offset):
-            return self._mapped().predict(X, offset)
-        with full_precision():
-            each = list(self._predictions(X, offset))
-            return hand_back(namespace(*each).stack(each), X, axis=1)
+        return self._stacked("predict", X, offset)
+
+    @available_if(lambda grid: hasattr(grid[0], "predict_proba"))
+    def predict_proba(self, X: Any, offset: Any = None) -> Array:
+        """Every fit's probabilities, shaped (fits, rows, classes)."""
+        return self._stacked("predict_proba", X, offset)
+
+    @available_if(lambda grid: hasattr(grid[0], "decision_function"))
+    def decision_function(self, X: Any, offset: Any = None) -> Array:
+        """Every fit's scores for the classes, stacked."""
+        return self._stacked("decision_function", X, offset)
 
     def score(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        scoring: Any = None,
     ) -> Array:
-        """The estimator's own score, for every fit."""
-        if has_tracers(X, y, sample_weight, offset):
-            return self._mapped().score(X, y, sample_weight, offset)
-        if is_classifier(self[0]) and getattr(self[0], "scoring", None):
-            # A scorer may need more than the predictions.
-            return np.array([m.score(X, y, sample_weight, offset) for m in self])
-        y, weight = self[0]._read_truth(y, sample_weight)
-        pairs = zip(self, self._predictions(X, offset), strict=True)
+        """Every fit's score: the estimator's own, or by a scikit-learn scorer or its name."""
+        first, rest = self[0], (sample_weight, offset)
+        if scoring is not None:
+            scores.refuse_traced(first, X, y, *rest)
+        elif has_tracers(first.coef_, X, y, *rest):
+            return self._mapped()._stacked("score", X, y, *rest)
+        scorer = scores.scorer_for(scoring, first)
+        pairs: Any = ((model._copy(_scoring_offset=offset), X) for model in self)
+        # A cross-validated estimator's own score may be by a scorer too.
+        if not (scores.reads_features(scorer, first) or vars(first).get("scoring")):
+            pairs = ((model, to_host(z)) for model, z in self._linear(X, offset))
         with full_precision():
-            return np.array([model._score(y, to_host(z), weight) for model, z in pairs])
+            return scores.score_each(
+                scorer, pairs, *first._read_truth(y, sample_weight)
+            )
 
 
 class _MappedSweep(Sweep):
@@ -127,15 +144,12 @@ class _MappedSweep(Sweep):
             **{name: pick(a)[index] for name, a in self._stacks.items()}
         )
 
-    def predict(self, X: Any, offset: Any = None) -> Array:
-        return jax.vmap(lambda own: self._with(own).predict(X, offset))(self._stacks)
+    def _mapped(self) -> "_MappedSweep":
+        return self
 
-    def score(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
-    ) -> Array:
-        return jax.vmap(lambda own: self._with(own).score(X, y, sample_weight, offset))(
-            self._stacks
-        )
+    def _stacked(self, method: str, *arguments: Any) -> Array:
+        call = jax.vmap(lambda own: getattr(self._with(own), method)(*arguments))
+        return call(self._stacks)
 
     def _with(self, own: dict[str, Array]) -> Any:
         # Predictions depend on no parameter but a Tweedie power, which may choose the link.
@@ -159,13 +173,12 @@ def sweep(
     validation, the passes over X and their warm starts; X is never copied for them.
     Under a JAX transformation it is a `vmap`, and traced labels need their `classes`.
     """
-    if not isinstance(estimator, LinearModel):
-        raise ValueError(f"sweep needs a jaxlin estimator, not {estimator!r}.")
+    require_ours(estimator, "sweep")
     if not grids:
         raise ValueError(
             "sweep needs at least one parameter to vary, such as alpha=[...]."
         )
-    axes = [_axis(estimator, name, values) for name, values in grids.items()]
+    axes = [read_axis(estimator, name, values) for name, values in grids.items()]
     rest = sample_weight, offset
     if estimator._is_traced(X, y, *rest, *axes):
         return _traced_sweep(
@@ -175,9 +188,7 @@ def sweep(
         dict(zip(grids, point, strict=True)) for point in itertools.product(*axes)
     ]
     with clone(estimator).set_params(**params[0])._drafting() as template:
-        for name, axis in zip(grids, axes, strict=True):
-            for value in axis:
-                check_parameters(template._copy(**{name: value}), [name])
+        check_axes(template, dict(zip(grids, axes, strict=True)))
         template._given = {"classes": classes}
         training = template._read(X, y, *rest)
         del template._given
@@ -209,7 +220,13 @@ def _traced_sweep(estimator: Any, axes: dict[str, Any], *data: Any) -> Sweep:
     return _MappedSweep(model, grid, jax.vmap(fit)(grid))
 
 
-def _axis(estimator: LinearModel, name: str, values: Any) -> list[Any]:
+def check_axes(model: LinearModel, axes: dict[str, list[Any]]) -> None:
+    for name, axis in axes.items():
+        for value in axis:
+            check_parameters(model._copy(**{name: value}), [name])
+
+
+def read_axis(estimator: LinearModel, name: str, values: Any) -> list[Any]:
     kind, table = type(estimator).__name__, estimator._table
     if name not in table or not table[name].rule.numeric:
         problem = "cannot be swept" if name in table else "is not a parameter"

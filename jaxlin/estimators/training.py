@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jaxlin.backend import Array, namespace
 from jaxlin.devices import to_host
 from jaxlin.problem.data import Data
-from jaxlin.problem.task import Fit
+from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Tick
 from jaxlin.runtime.fit import fit_all
 
@@ -50,6 +50,15 @@ class Training(NamedTuple):
             own = namespace(y).where(y[k] > 0, factor, 1).astype(y.dtype)
             own = own if weight is None else own * weight
             yield data.replace(weight=own), slice(k, k + 1)
+
+    def tasks(self, model: Any) -> list[tuple[Data, Task]]:
+        """A model's tasks, one for each target, with the data under its weighting."""
+        return [
+            (part, task._replace(target=k))
+            for part, own in self.parts(self.data)
+            for task in model._tasks(part)[own]
+            for k in (task.target if isinstance(task.target, range) else [task.target])
+        ]
 
     def fit(self, data: Data, models: list[Any], tick: Tick) -> list[list[Fit]]:
         """Each model's fits to the whole data or a fold. `tick` counts the models."""

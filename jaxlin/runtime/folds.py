@@ -1,6 +1,6 @@
 """Cross-validation folds as views of one data set, which share its passes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from jaxlin.backend import Array, fetch, kernel
 from jaxlin.devices import like_rows, to_host
 from jaxlin.problem.data import Data, Moments
-from jaxlin.problem.task import Fit
 
 Split = tuple[Array, Array]
 
@@ -72,40 +71,54 @@ class Folds:
         weight = None if self.weight is None else self.weight[rows]
         return Data(self.data.matrix.rows(rows), self.data.y[:, rows], weight)
 
-    def squared_errors(self, i: int, fits: list[Fit]) -> Array:
-        """The weighted mean squared error of each fit on test fold `i`."""
+    def squared_errors(self, i: int, coef: Array, intercept: Array) -> Array:
+        """Weighted mean squared errors on test fold `i`, shaped (models, targets)."""
         data, test = self.data, self.splits[i][1]
-        coef = np.array([fit.coef for fit in fits])
-        intercept = np.array([fit.intercept for fit in fits]) - data.level[0]
-        theta = data.design.unknowns(coef, intercept, data.shift)
+        theta = data.design.unknowns(coef, intercept - data.level, data.shift)
+        flat, scale = theta.reshape(-1, theta.shape[-1]), data.total / self._total(test)
         if self.parts:
             gram, cross, square, _ = self.parts[i]
-            errors = square + np.vecdot(theta @ gram - 2 * cross, theta)
+            pull = (flat @ gram).reshape(theta.shape)
+            errors = square + np.vecdot(pull - 2 * cross, theta)
             # The sums cancel; trust them only where enough digits are left.
             if (
                 errors > data.design.eps**0.45 * (square + theta**2 @ gram.diagonal())
             ).all():
-                return errors * data.total / self._total(test)
+                return errors * scale
         if data.on_device:  # a mask leaves the rows where they are, and in one shape
             mask = like_rows(data.shares, np.bincount(test, minlength=len(data.shares)))
             sides = data.response, data.level, data.shares, mask
-            errors = fetch(_masked_errors(data.design.dot(theta), *sides))
-            return errors * data.total / self._total(test)
-        errors = np.zeros(len(fits))
-        for span in data.pieces(len(fits), len(test)):
+            return fetch(_masked_errors(data.design.dot(flat), *sides)) * scale
+        errors, response = np.zeros(intercept.shape), data.response
+        for span in data.pieces(len(flat), len(test)):
             rows = as_span(test[span])
-            miss = data.design.rows(rows).dot(theta) - (
-                data.response[0, rows] - data.level[0]
-            )
+            z = data.design.rows(rows).dot(flat).reshape(*intercept.shape, -1)
+            miss = z - (response[:, rows] - data.level[:, None])
             errors += fetch(miss**2 @ data.shares[rows])
-        return errors * data.total / self._total(test)
+        return errors * scale
+
+    def product_with(self, rows: Array) -> Callable[[Array, Array], Array]:
+        """From coefficients and intercepts to these rows' predictions, on the host."""
+        data = self.data
+
+        def product(coef: Array, intercept: Array) -> Array:
+            coef = coef.astype(float, copy=False)
+            if data.on_device:  # picking rows would gather them
+                z = to_host(data.matrix.dot(coef))[:, rows]
+            else:
+                width = max(1, data.matrix.entries // data.matrix.shape[0])
+                spans = (as_span(rows[span]) for span in data.pieces(width, len(rows)))
+                z = np.hstack([data.matrix.rows(span).dot(coef) for span in spans])
+            return z + intercept[:, None]
+
+        return product
 
 
 @kernel
 def _masked_errors(
     z: Array, y: Array, level: Array, share: Array, mask: Array
 ) -> Array:
-    return (z - (y[0] - level[0])) ** 2 @ (share * mask)
+    return (z.reshape(-1, *y.shape) - (y - level[:, None])) ** 2 @ (share * mask)
 
 
 def _tile(splits: list[Split], n: int) -> bool:
