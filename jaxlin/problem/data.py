@@ -56,6 +56,7 @@ class Data:
     #: By the penalty's pattern. They hold for any weights, so folds share them.
     row_spaces: dict[bytes, Any] = dataclasses.field(default_factory=dict)
     earlier: tuple[Any, ...] | None = None  # the `Spread` of a stream's earlier rows
+    relative: bool = False  # only differences between predictions count, as for Cox
 
     def __post_init__(self) -> None:
         self.sums = Sums()
@@ -81,6 +82,10 @@ class Data:
     @property
     def streamed(self) -> bool:
         return self.matrix.streamed
+
+    @property
+    def is_centred(self) -> bool:
+        return (self.intercept and self.centre) or self.relative
 
     @functools.cached_property
     def total(self) -> float:
@@ -110,7 +115,7 @@ class Data:
     def centred(self) -> tuple[Design, Array]:
         """The design, and the shift that was taken from the matrix to make it."""
         matrix, shift = self.matrix, np.zeros(self.matrix.shape[1])
-        if self.intercept and self.centre:
+        if self.is_centred:
             weight = self.even_shares if matrix.blocked else self.shares
             matrix, shift = matrix.centred(weight)
         shift = shift.astype(float, copy=False)
@@ -141,7 +146,7 @@ class Data:
 
         A loss that ignores the far rows would otherwise see a nearly constant column.
         """
-        if not (self.intercept and self.centre):
+        if not self.is_centred:
             return self
         shift = _among_ordinary(self.matrix.sample(self._sampled_by, 15)[0], self.shift)
         if shift is self.shift:
@@ -150,7 +155,8 @@ class Data:
             self.replace(row_spaces={}),
             self.matrix.centred_at(shift, self.shares),
         )
-        twin.centred, twin.robust = (Design(matrix, True, None, shift), shift), twin
+        twin.centred = Design(matrix, self.intercept, None, shift), shift
+        twin.robust = twin
         return twin
 
     @property
@@ -301,6 +307,7 @@ class Data:
         if not design.outputs and offset is not None and offset.ndim == 2:
             offset = offset[target]
         y = self.y if target is None else _pick(self.y, target)
+        loss = loss.on(y, self.shares)
         return Problem(design, y, self.shares, loss, penalty, offset, sums=self.sums)
 
 
