@@ -106,6 +106,21 @@ def kernel[T](function: Callable[..., T]) -> Callable[..., T]:
     return dispatch
 
 
+def from_host[T](function: Callable[..., T]) -> Callable[..., T]:
+    """For `jax.numpy` code: on host arrays it is compiled in float64, and returns such."""
+    compiled = bounded_jit(function)
+
+    @functools.wraps(function)
+    def dispatch(*args: Any) -> T:
+        if namespace(*jax.tree.leaves(args)) is not np:
+            return function(*args)
+        # The settings are each thread's own.
+        with jax.core.eval_context(), jax.enable_x64(True), promoting():
+            return jax.device_get(compiled(*args))
+
+    return dispatch
+
+
 def loop[T](
     xp: Namespace, going: Callable[[T], Array], body: Callable[[T], T], state: T
 ) -> T:

@@ -27,6 +27,7 @@ from jaxlin.judge.gap import GRANTED, GRANTED_BY_MEAN, Yardstick, penalty_gap
 from jaxlin.linalg.cholesky import cho_solve, cholesky
 from jaxlin.problem.accurate import Stages, factored_inverse, on_columns
 from jaxlin.problem.curvature import Curvature, Softmax
+from jaxlin.problem.hessian import Operator
 from jaxlin.problem.regulariser import Regulariser
 
 _ROUNDS = 6
@@ -71,6 +72,9 @@ def _leveller(
     matrix, free = fetch(curvature.of_levels()), penalty.unheld()[-1]
     if not design.outputs:
         return lambda pull: -ratio(free * pull, matrix)
+    if not matrix.ndim:  # only the penalty joins the outputs
+        each = fetch(curvature.diagonal().sum(axis=-1))
+        return lambda pull: -ratio(free * pull, each)[:, None]
     factor = cholesky(matrix, 0.0, 8 * design.eps)
     return lambda pull: -cho_solve(factor, free * pull)[:, None]
 
@@ -200,25 +204,25 @@ def by_prox(design: Design, dual: Dual, claim: Claim) -> Bound:
         new = penalty.prox(theta - length * gradient, length)
         return abs(inner(gradient, new - theta) + penalty.change(theta, new))
 
-    def product(v: Array) -> Array:
-        return design.tdot(curvature.times(design.dot(v))) + gauge * v
-
     def invert(ridge: Array, free: Array) -> LinearMap:
         return factored_inverse(design, curvature, ridge + gauge, free)
 
+    hessian = Operator(design, curvature, None, gauge)
     tangent = penalty.tangent(theta, gradient, diagonal)
     # What rounding may hide of the step counts against the fit.
     blur = design.eps * abs(theta) * xp.cos(xp.arange(len(theta)) ** 2.0)
     first, pull = tangent.move, tangent.pull + blur / tangent.step
-    second, found = penalty.face_inverse(tangent, product, invert, 1e-7)(
-        pull - product(first)
+    second, found = penalty.face_inverse(tangent, hessian, invert, 1e-7)(
+        pull - hessian.dot(first)
     )
-    move = design.dot(first + second)
-    gain = (
-        abs(inner(pull, first + second))
-        + gain_of(penalty)
-        + gain_of(penalty.undivided())
-    )
+    move, maps = design.dot(first + second), [penalty]
+    gain = abs(inner(pull, first + second))
+    if not penalty.closed_form:
+        maps.append(penalty.undivided())
+    elif penalty.selects:
+        after = gradient + design.tdot(curvature.times(move))
+        gain += penalty.unseen_gain(tangent, after, claim.yardstick.objective)
+    gain += sum(map(gain_of, maps if penalty.selects else []))
     sound = found & ~fetch(dual.overdrawn(move).any())
     return Bound(pick(sound, gain + dual.gap(move), np.inf), gain / 2, gradient, dual)
 

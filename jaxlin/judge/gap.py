@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from jaxlin.backend import Array, clip, namespace, pick
+from jaxlin.problem.group_norm import GroupNorm
 from jaxlin.problem.regulariser import Regulariser
 
 #: The curvature that each unknown is granted, as a share of its column's. It makes a
@@ -54,6 +55,8 @@ def penalty_gap(
     """The most that the objective can fall, for a loss with this gradient and at least
     the `granted` curvature on each unknown. Leading axes hold several fits.
     """
+    if isinstance(penalty, GroupNorm):
+        return penalty.gap(theta, gradient, granted, objective)
     xp, l1 = namespace(theta, gradient), penalty.l1
     pull = gradient + penalty.l2 * theta
     bend = xp.maximum(penalty.l2 + granted, 1e-200)

@@ -41,12 +41,13 @@ class AccurateSteps:
         return problem.columns(columns, theta)
 
     def proposals(
-        self, whole: Problem, start: interior.End, verdict: Verdict, gain: Array
+        self, given: Problem, start: interior.End, verdict: Verdict, gain: Array
     ) -> Iterator[interior.End]:
         """Solutions of the problem, or else of Newton's model of it, the likeliest first.
 
         While the last step's relative `gain` is large, a rough solution will do.
         """
+        whole = given.replace(penalty=given.penalty.majorant(start[0]))
         problem, index = self._columns(whole, start[0], verdict.gradient)
         xp, theta, loss = namespace(start[0]), start[0][index], problem.loss
 
@@ -79,7 +80,7 @@ class AccurateSteps:
                 bold = lifted(
                     next(self._newton(problem, theta, trial, model, verdict, gain))
                 )
-                if verdict.objective - whole.objective(bold) > 1e-8 * verdict.scale:
+                if verdict.objective - given.objective(bold) > 1e-8 * verdict.scale:
                     yield bold, None, None
                     return
         curvature = choose(escapes, trial.local.curvature.precise(), verdict.curvature)
@@ -132,7 +133,8 @@ def _by_prox(
     """On all the columns and, once that gains nothing, with one step for all of them."""
     design = problem.design
     penalty: Any = problem.penalty
-    penalty = choose(gain < 1e-10, penalty.undivided(), penalty)
+    if not penalty.closed_form:
+        penalty = choose(gain < 1e-10, penalty.undivided(), penalty)
     hessian = Operator.of(design, model.curvature)
     if cheaper_form(design) == "matrix":
         hessian = hessian.replace(

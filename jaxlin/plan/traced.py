@@ -15,6 +15,7 @@ from jaxlin.problem.hessian import cheaper_form
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.sums import Sums
 from jaxlin.reductions import gram
+from jaxlin.reductions.reweighting import Reweighted
 from jaxlin.reductions.row_space import traced_row_space
 from jaxlin.solvers import SGD, Solver
 from jaxlin.solvers.base import Result
@@ -61,6 +62,8 @@ class Route:
             self.problem = problem = self.space.problem(whole)
         design = problem.design
         self.solver = named or solver_of(rung, self.tol, max_iter, is_factored(design))
+        if named and not problem.penalty.convex:
+            self.solver = Reweighted(self.tol, inner=named)
         if "gram" in rung.reductions:
             self.gram = gram.gram_of(problem, several)
             self.summary = gram.at_constant(problem, self.gram)

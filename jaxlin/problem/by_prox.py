@@ -6,7 +6,7 @@ each block can take the map's answer for a step that suits its columns' units.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -23,56 +23,52 @@ from jaxlin.backend import (
 )
 from jaxlin.design import Design
 from jaxlin.linalg.conjugate_gradients import conjugate_gradients
-from jaxlin.penalties import Penalty, Separable
-from jaxlin.problem.regulariser import Regulariser
+from jaxlin.penalties import Penalty
+from jaxlin.problem.hessian import Hessian
+from jaxlin.problem.regulariser import Regulariser, Tangent, spread
 
 _TIERS = 8  # different steps
 _PROBE = 1e6  # the size of coefficients that no block leaves at zero
 
 
-def regulariser(penalty: Penalty | None) -> Regulariser:
-    if penalty is None:
-        return Regulariser()
-    if not isinstance(penalty, Separable):
-        return ByProx(penalty=penalty, holds=True)
-    l1, l2 = penalty.strengths()
-    return Regulariser(l2, l1, penalty.lower, penalty.upper)
-
-
-class Tangent(NamedTuple):
-    """The map takes `point` to θ + `move`, where `pull` is left of the loss's gradient."""
-
-    point: Array
-    step: Array
-    move: Array
-    pull: Array
-
-
 class ByProx(Regulariser):
     penalty: Any = None
+    multiple: Array = 1.0  # that `scaled` has made of it
+    units: Array = 1.0  # it sees the coefficients times these
     tiers: Array = None  # shaped like the coefficients; those of one tier share a step
     places: Array = None  # theirs among all the unknowns
     #: If it is restricted, the places of its own unknowns, and the values of them all.
     index: Array = None
     around: Array = None
 
-    separable = False
+    separable = closed_form = False
+    selects = True
 
     @property
     def smooth(self) -> bool:
         return False
 
     def strength(self) -> float:
-        return np.inf
+        return float(self.multiple)
 
     def over(self, design: Design, squares: Any) -> Self:
         places = design.unflatten(np.arange(design.size)).T[: design.matrix.shape[1]]
-        tiers = fetch(_tiers(self.penalty, squares()[places % design.width]))
-        l2 = design.namespace().zeros(design.size, design.matrix.dtype)
-        return self.replace(l2=l2, tiers=tiers, places=places)
+        units = spread(design, self.units, 1.0)
+        squares = squares()[places % design.width] / units[places] ** 2
+        tiers = fetch(_tiers(self.penalty, squares))
+        return self.replace(l2=0 * units, units=units, tiers=tiers, places=places)
+
+    def with_numbers_of(self, other: Self, design: Design) -> Self:
+        """`other` laid over the design, without probing it again."""
+        units = spread(design, other.units, 1.0)
+        return self.replace(penalty=other.penalty, units=units)
+
+    def weighted(self, factor: Array, units: Array) -> Self:
+        return self.replace(units=units)
 
     def scaled(self, factor: Array) -> Self:
-        return self.replace(penalty=self.penalty.scaled(factor))
+        penalty = self.penalty.scaled(factor)
+        return self.replace(penalty=penalty, multiple=factor * self.multiple)
 
     def restricted(self, index: Array, theta: Array) -> Self:
         return self.replace(l2=self.l2[index], index=index, around=theta)
@@ -88,20 +84,24 @@ class ByProx(Regulariser):
         whole = fetch(whole)
         return whole if self.index is None else whole[self.index]
 
+    def _seen(self, own: Array, others: Array = None) -> Array:
+        return self._whole(own, others) * self.units
+
     def __call__(self, theta: Array) -> Array:
-        return fetch(_value(self.penalty, self._whole(theta)[self.places]))
+        return fetch(_value(self.penalty, self._seen(theta)[self.places]))
 
     def rough_change(self, old: Array, new: Array) -> Array:
         return self(new) - self(old)
 
     def _steps(self, step: Array) -> Array:
-        return _least(self.tiers, self._whole(step, np.inf)[self.places])
+        step = self._whole(step, np.inf) * self.units**2
+        return _least(self.tiers, step[self.places])
 
     def common_step(self, step: Array) -> Array:
-        shared = fetch(self._steps(step))[self.tiers]
+        shared = fetch(self._steps(step))[self.tiers] / self.units[self.places] ** 2
         return self._own(put(self._whole(step), self.places, shared))
 
-    def tangent(self, theta: Array, gradient: Array, diagonal: Array) -> "Tangent":
+    def tangent(self, theta: Array, gradient: Array, diagonal: Array) -> Tangent:
         """Where to linearise the map, for a Hessian with this `diagonal`.
 
         A short step picks the face. Rounding would hide a faint curvature from it, so the
@@ -124,14 +124,14 @@ class ByProx(Regulariser):
         )
 
     def prox(self, theta: Array, step: Array) -> Array:
-        layout = self.penalty, self.tiers, self.places
-        return self._own(_prox(*layout, self._steps(step), self._whole(theta)))
+        return self.prox_for(step)(theta)
 
     def prox_for(self, step: Array) -> LinearMap:
         prox = functools.partial(
             _prox, self.penalty, self.tiers, self.places, self._steps(step)
         )
-        return lambda theta: self._own(prox(self._whole(theta)))
+        units = self._own(self.units)
+        return lambda theta: self._own(prox(self._seen(theta))) / units
 
     def feasible(self, theta: Array) -> Array:
         return self.undivided().prox(
@@ -157,32 +157,34 @@ class ByProx(Regulariser):
         )
 
     def _jacobian(self, point: Array, step: Array) -> LinearMap:
+        """That of the map, in the coefficients that the penalty sees."""
         at = (
             self.penalty,
             self.tiers,
             self.places,
             self._steps(step),
-            self._whole(point),
+            self._seen(point),
         )
         return lambda v: self._own(_follow(*at, self._whole(v, 0.0)))
 
     def face_inverse(
         self,
         tangent: Tangent,
-        product: LinearMap,
+        hessian: Hessian,
         invert: Callable[[Array, Array], LinearMap],
         tol: float,
         jitter: float = 1e-21,
     ) -> Callable[[Array], tuple[Array, Array]]:
         """From a pull on θ = prox(point) to the move that it causes, and if that was found.
 
-        With D the map's Jacobian and H the Hessian, whose `product` this is, the move is
+        With D the map's Jacobian and H the Hessian, the move is
         D·u for (D·H·D + D·(1 − D)/step)·u = D·pull: semismooth Newton (Qi and Sun, 1993).
         `invert(ridge, free)` approximates the inverse of H plus a ridge.
         """
         point, step = tangent[:2]
         xp, eps = namespace(point), np.finfo(point.dtype).eps
-        follow = self._jacobian(point, step)
+        follow, units = self._jacobian(point, step), self._own(self.units)
+        step = step * units**2
 
         def held_back(u: Array, move: Array) -> Array:
             """Its rounding errors would hide the directions in which columns cancel."""
@@ -190,24 +192,26 @@ class ByProx(Regulariser):
 
         def system(u: Array) -> Array:
             move = follow(u)
-            return follow(product(move) + (held_back(u, move) + jitter * u) / step)
+            felt = getattr(hessian, "dot", hessian)(move / units) / units
+            return follow(felt + (held_back(u, move) + jitter * u) / step)
 
         # For a separable penalty, these are the diagonals of D and 1 − D.
         probes = [(v, follow(v)) for v in (_signs(xp, len(step), k) for k in (0, 1))]
         share = xp.minimum(sum(abs(move) for _, move in probes) / 2, 1)
         held = sum(abs(held_back(v, move)) for v, move in probes) / 2
         free, share = share > 0, xp.maximum(share, eps)
-        inverse = invert((held + jitter) / (share * step), free)
+        inverse = invert(units**2 * (held + jitter) / (share * step), free)
+        share = share / units
 
         def respond(pull: Array) -> tuple[Array, Array]:
             u, found = conjugate_gradients(
                 system,
                 lambda r: free * inverse(free * r / share) / share,
-                follow(pull),
+                follow(pull / units),
                 tol,
                 min(3 * len(step) + 200, 2000),
             )
-            return follow(u), found
+            return follow(u) / units, found
 
         return respond
 
@@ -272,3 +276,9 @@ def _tiers(penalty: Penalty, squares: Array) -> Array:
 
     reached, apart = jax.vmap(look)(jnp.arange(_TIERS - 1))
     return (~reached.T & apart).sum(axis=-1, dtype="int32").T
+
+
+def regulariser(penalty: Penalty | None) -> Regulariser:
+    from jaxlin.problem.as_regulariser import regulariser
+
+    return regulariser(penalty)

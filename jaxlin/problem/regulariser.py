@@ -1,13 +1,36 @@
 """A penalty as solvers see it: laid out over a design's unknowns θ, intercept included."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from jaxlin.backend import Array, clip, inner, namespace, static
+from jaxlin.backend import Array, LinearMap, clip, inner, namespace, static
 from jaxlin.design import Design
 from jaxlin.penalties import Penalty, shrink
+
+
+def spread(design: Design, value: Array, last: Array) -> Array:
+    """A scalar or one value for each feature, and the intercept's, for every unknown."""
+    if value is None:
+        return None
+    xp, p = design.namespace(), design.matrix.shape[1]
+    if xp is np:
+        run = np.empty(design.width)
+        run[:p], run[p:] = value, last
+    else:
+        parts = xp.full(p, value), xp.full(design.width - p, last)
+        run = xp.concatenate(parts, dtype=design.matrix.dtype)
+    return xp.tile(run, design.outputs) if design.outputs else run
+
+
+class Tangent(NamedTuple):
+    """A proximal step takes θ to θ + `move`, where `pull` is left of the loss's gradient."""
+
+    point: Array  # at which the penalty is linearised
+    step: Array
+    move: Array
+    pull: Array
 
 
 class Regulariser(Penalty):
@@ -27,6 +50,19 @@ class Regulariser(Penalty):
 
     #: Each unknown has its own terms, which pivots and the interior point rely on.
     separable: ClassVar[bool] = True
+    #: It has a `face` and a `slope`. Otherwise only its value and its map are known.
+    closed_form: ClassVar[bool] = True
+    convex: ClassVar[bool] = True
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has no terms but these."""
+        return type(self) is Regulariser
+
+    @property
+    def selects(self) -> bool:
+        """Whether it may leave few columns in use."""
+        return self.l1 is not None
 
     @property
     def smooth(self) -> bool:
@@ -40,27 +76,23 @@ class Regulariser(Penalty):
         self, design: Design, squares: Callable[[], Array] | None
     ) -> "Regulariser":
         """`squares` gives the columns' mean squares, should the steps need them."""
-        xp, p, outputs = design.namespace(), design.matrix.shape[1], design.outputs
         own_l1, own_l2 = self.on_intercept or (0.0, 0.0)
-
-        def spread(value: Array, last: Array) -> Array:
-            if value is None:
-                return None
-            if xp is np:
-                run = np.empty(design.width)
-                run[:p], run[p:] = value, last
-            else:
-                parts = xp.full(p, value), xp.full(design.width - p, last)
-                run = xp.concatenate(parts, dtype=design.matrix.dtype)
-            return xp.tile(run, outputs) if outputs else run
-
         return self.replace(
-            l2=spread(self.l2, own_l2),
-            l1=spread(self.l1, own_l1),
-            lower=spread(self.lower, -np.inf),
-            upper=spread(self.upper, np.inf),
+            l2=spread(design, self.l2, own_l2),
+            l1=spread(design, self.l1, own_l1),
+            lower=spread(design, self.lower, -np.inf),
+            upper=spread(design, self.upper, np.inf),
             on_intercept=None,
         )
+
+    def weighted(self, factor: Array, units: Array) -> Self:
+        """With a `factor` on each feature's strength, and applied to w·`units`."""
+        l1 = None if self.l1 is None else self.l1 * factor * units
+        return self.replace(l2=self.l2 * factor * units**2, l1=l1)
+
+    def majorant(self, theta: Array) -> "Regulariser":
+        """A convex penalty that touches this one at θ, but for a constant."""
+        return self
 
     def scaled(self, factor: Array) -> Self:
         l1 = None if self.l1 is None else factor * self.l1
@@ -143,6 +175,10 @@ class Regulariser(Penalty):
             return self.l2 * theta
         return self.l2 * theta + self.l1 * namespace(theta).sign(theta)
 
+    def bend(self, theta: Array) -> LinearMap:
+        """Products with its Hessian on θ's face."""
+        return lambda v: self.l2 * v
+
     def one_sided_slopes(self, theta: Array = None) -> tuple[Array, Array]:
         """The rough part's slopes on either side of θ, or of zero; infinite at a bound."""
         l1 = np.zeros_like(self.l2) if self.l1 is None else self.l1
@@ -179,6 +215,16 @@ class Regulariser(Penalty):
     def excess(self, theta: Array, gradient: Array, diagonal: Array) -> Array:
         """Positive where an unknown at zero may have to move; higher if it is nearer that."""
         return abs(gradient) - self.l1
+
+    def by_group(self, values: Array) -> Array:
+        """The largest of the `values` among the unknowns that enter together."""
+        return values
+
+    def pressure(self, gradient: Array) -> Array:
+        """How hard an unknown at zero is pushed, as a share of what it can bear."""
+        down = gradient if self.lower is None else gradient * (self.lower < 0)
+        up = gradient if self.upper is None else gradient * (self.upper > 0)
+        return namespace(down).maximum(down, -up) / (self.l1 + 1e-300)
 
     def unheld(self) -> Array:
         """The unknowns that nothing holds back from infinity, on one side at least."""

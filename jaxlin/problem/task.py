@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin.backend import Array
-from jaxlin.losses import Loss, Multinomial, PiecewiseLinear
+from jaxlin.losses import Loss, PiecewiseLinear
 from jaxlin.problem.data import Data
 from jaxlin.problem.regulariser import Regulariser
 
@@ -15,7 +15,8 @@ class Task(NamedTuple):
 
     loss: Loss
     penalty: Regulariser  # not yet laid over the unknowns
-    target: Any = 0  # for least squares, also a range: its `Fit` then stacks them
+    #: None joins all the targets. For least squares, a range's `Fit` stacks separate ones.
+    target: Any = 0
     method: str = "auto"
     tol: float = 1e-4
     max_iter: int | None = None
@@ -30,10 +31,7 @@ class Task(NamedTuple):
         return smooth and not self.penalty.strength()
 
     def regulariser(self, data: Data) -> Regulariser:
-        design = data.design
-        if isinstance(self.loss, Multinomial):
-            design = design.replace(outputs=self.loss.n_classes)
-        return self.penalty.over(design, data.squares)
+        return self.penalty.over(data.design_for(self.loss, self.target), data.squares)
 
 
 def regularisers(

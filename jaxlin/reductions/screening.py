@@ -49,13 +49,6 @@ class _Ranking(NamedTuple):
     entering: int
 
 
-def _pressure(penalty: Regulariser, gradient: Array) -> Array:
-    """How hard a coefficient at zero is pushed, as a share of what it can bear."""
-    down = gradient if penalty.lower is None else gradient * (penalty.lower < 0)
-    up = gradient if penalty.upper is None else gradient * (penalty.upper > 0)
-    return np.maximum(down, -up) / (penalty.l1 + 1e-300)
-
-
 class Screening:
     """Fits tasks that share a target, from strong penalties to weak."""
 
@@ -123,7 +116,7 @@ class Screening:
             # Between changes of sign, the gradient is linear in the strength.
             reach = (last.strength - strength) / (earlier.strength - last.strength)
             gradient = gradient + min(reach, 25) * (gradient - earlier.gradient)
-        priority = np.minimum(_pressure(penalty, gradient)[: self.p], 1e100)
+        priority = np.minimum(penalty.pressure(gradient)[: self.p], 1e100)
         used = (self.needed | (last.theta[: self.p] != 0)).nonzero()[0]
         priority[used] = np.inf
         return _Ranking(priority, len(used), int((priority > 1).sum()) - len(used))
@@ -193,9 +186,7 @@ class Screening:
                 return None
             # This may be the last round. Its Gram matrix needs only the likely columns.
             theta, slope = approach(q, theta, 1e-3, 60)
-            likely = (
-                (theta != 0) | (q.anchor != 0) | (_pressure(q.penalty, slope) > 0.97)
-            )
+            likely = (theta != 0) | (q.anchor != 0) | (q.penalty.pressure(slope) > 0.97)
             theta, held = (
                 theta[columns.keep(likely | self.needed[columns.index])],
                 self._held(penalties),
@@ -215,7 +206,7 @@ class Screening:
         # If shrinking the residual by so little satisfies the others, they have no gain.
         limit = 1 + max(1e-9, 100 * self.columns.eps)
         pairs = zip(penalties, points.gradient, strict=True)
-        missing = ~np.array([_pressure(*pair)[: self.p] <= limit for pair in pairs])
+        missing = ~np.array([a.pressure(b)[: self.p] <= limit for a, b in pairs])
         missing[:, index] = False
         theta, slope = points.theta[:, index], points.gradient[:, index]
         hessian: Any = self.columns

@@ -101,9 +101,8 @@ class WorkingSet(Solver):
     def check(self, problem: Problem) -> None:
         matrix, penalty = problem.design.matrix, problem.penalty
         self.require(
-            (penalty.l1 is not None or not penalty.separable)
-            and not (matrix.sparse and matrix.traced),
-            "an L1 term or a penalty of your own, and a dense X",
+            penalty.selects and not (matrix.sparse and matrix.traced),
+            "a penalty that selects features, such as L1, and a dense X",
         )
 
     def _inner(self, part: Problem, enough: Array) -> Solver:
@@ -214,6 +213,10 @@ class WorkingSet(Solver):
             )
             # Multipliers need not be unique, so dropping a column could make them cycle.
             used = used | (kinked & ~outside)
+            priority, used = (
+                penalty.by_group(priority),
+                penalty.by_group(1.0 * used) > 0,
+            )
             return missed, _Survey(
                 by_column(design, priority), by_column(design, used), kinks, value
             )

@@ -10,7 +10,7 @@ import jaxlin as jl
 from jaxlin import losses, penalties, solvers
 from jaxlin.design import store
 from jaxlin.plan.table import Plan, Rung
-from jaxlin.problem.by_prox import regulariser
+from jaxlin.problem.as_regulariser import regulariser
 from jaxlin.problem.data import Data
 from jaxlin.problem.task import Task
 from jaxlin.runtime.fit import fit_all

@@ -15,7 +15,7 @@ from jaxlin.problem.problem import Problem
 from jaxlin.problem.quadratic import Quadratic
 from jaxlin.solvers.base import Result, Solver, State, Step, iterate
 from jaxlin.solvers.block_pivoting import BlockPivots
-from jaxlin.solvers.proximal.face import settle, settle_by_prox
+from jaxlin.solvers.proximal.face import settle, settle_by_prox, settle_curved
 from jaxlin.solvers.proximal.spectral import quick_product
 
 _FACE_FOUND = 1e-4  # at this optimality the signs have all but settled
@@ -116,6 +116,7 @@ def _start(
     xp, penalty, hessian = namespace(theta), q.penalty, q.hessian
     eps, lanes = hessian.eps, theta.ndim > 1
     has_matrix, by_prox = isinstance(hessian, Explicit), not penalty.separable
+    has_faces = penalty.separable or penalty.selects
     exact = has_matrix or hessian.matrix is not None
     metric = xp.maximum(hessian.diagonal, np.finfo(theta.dtype).tiny ** 0.5)
     metric = 1 / penalty.common_step(1 / metric.astype(theta.dtype))
@@ -150,8 +151,10 @@ def _start(
         )
         length = 1 / (lipschitz * metric)
         small = 2 * value * goal**2 / lipschitz
-        theta = _accelerate(q, product, old, old_slope, length, count, small)
-        if not (has_matrix and len(metric) <= 64):
+        theta = old
+        if has_faces:
+            theta = _accelerate(q, product, old, old_slope, length, count, small)
+        if has_faces and not (has_matrix and len(metric) <= 64):
             # A rise shows that the estimate of the Lipschitz constant was too low.
             rose = ~(
                 q.gain(old, old_slope, theta, q.slope(theta)) >= -(eps**0.5) * value
@@ -171,7 +174,9 @@ def _start(
                     _Carry(slope, lipschitz, damping),
                 )
         violation = None
-        if by_prox:
+        if by_prox and penalty.closed_form:
+            theta, damping = settle_curved(q, theta, damping, 10 if exact else 3)
+        elif by_prox:
             theta, violation = settle_by_prox(q, theta, 1 / (lipschitz * metric))
         else:
             wanted = ~state.done[:, None] if lanes else ~state.done

@@ -81,6 +81,52 @@ def settle(
     return end.theta, end.damping
 
 
+def settle_curved(
+    q: Quadratic, theta: Array, damping: Array, rounds: int
+) -> tuple[Array, Array]:
+    """As `settle`, by Newton's method, for a penalty that bends on its faces."""
+    xp, hessian = namespace(theta), q.hessian
+    penalty: Any = q.penalty
+    accuracy = 1e-2 if hessian.matrix is None and penalty.selects else 1e-6
+
+    def step(s: _Face) -> _Face:
+        theta, slope = s.theta, q.slope(s.theta)
+        tangent = penalty.at_face(theta, slope, hessian.diagonal)
+        jitter = s.damping + hessian.eps ** (0.85 if penalty.selects else 1.3)
+        respond = penalty.face_inverse(
+            tangent, hessian, hessian.inverse, accuracy, jitter
+        )
+        move = respond(tangent.pull)[0]
+        room = penalty.room(theta, move)
+        kink, noise = room.min(), hessian.eps * abs(q.value)
+
+        def trial(last: tuple[Array, ...]) -> tuple[Array, ...]:
+            tries = last[3]
+            # Down to the first kink, and then by thirds.
+            length = xp.minimum(kink, 1e-2) ** (tries / _TRIALS)
+            length = xp.where(tries > _TRIALS, last[1] / 3, length)
+            length = xp.where((length < kink) & (kink < last[1]), kink, length)
+            new = xp.where(room > length, theta + length * move, 0)
+            mean_slope = slope + 0.5 * hessian.dot(new - theta)
+            rise = inner(new - theta, mean_slope) + penalty.change(theta, new)
+            return new, length, rise, tries + 1
+
+        first = theta, 1 + 0 * kink.clip(max=1), np.inf + 0 * noise, 0 * noise
+        new, length, rise, _ = loop(
+            xp, lambda t: ~(t[2] <= noise) & (t[3] <= 2 * _TRIALS), trial, first
+        )
+        more = xp.maximum(s.damping, hessian.eps) * clip(0.05 / length, 3, 1e3)
+        damping = xp.where(length < 0.05, xp.minimum(more, 1), s.damping)
+        damping = xp.where(length == 1, s.damping / 100, damping)
+        taken = rise <= noise
+        unfinished = taken & ((kink <= length) | (length < 1))
+        return _Face(xp.where(taken, new, theta), damping, unfinished, s.rounds + 1)
+
+    first = _Face(theta, damping, xp.asarray(True), 0)
+    end = loop(xp, lambda s: s.open & (s.rounds < rounds), step, first)
+    return end.theta, end.damping
+
+
 def settle_by_prox(q: Quadratic, theta: Array, length: Array) -> tuple[Array, Array]:
     """A Newton step on the fixed point of the proximal map, for a penalty with no faces.
 
@@ -94,7 +140,7 @@ def settle_by_prox(q: Quadratic, theta: Array, length: Array) -> tuple[Array, Ar
     )
     accuracy = 1e-8 if hessian.matrix is not None else 1e-2
     respond = penalty.face_inverse(
-        tangent, hessian.dot, hessian.inverse, accuracy, hessian.eps**0.85
+        tangent, hessian, hessian.inverse, accuracy, hessian.eps**0.85
     )
     move = tangent.move + respond(tangent.pull - hessian.dot(tangent.move))[0]
 
