@@ -108,10 +108,7 @@ def objective(
     with promoting():
         if inputs.offset is not None:
             z = (z.T + inputs.offset.T).T
-        shares = inputs.shares(z.dtype)
-        value = (
-            inputs.loss(z, inputs.targets(shares).T.astype(z.dtype)).T * shares
-        ).sum()
+        value = inputs.mean_loss(z)
         if inputs.penalty is not None:
             (l1, l2), b = (
                 inputs.regulariser().on_intercept or (0, 0),

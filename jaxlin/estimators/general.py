@@ -13,8 +13,8 @@ from jaxlin.core.inputs import as_penalty
 from jaxlin.core.own_loss import as_loss
 from jaxlin.estimators.base import Penalised
 from jaxlin.estimators.classifier import Classifier, log_sigmoids, log_softmax
+from jaxlin.estimators.cox import Survival
 from jaxlin.estimators.parameters import NONE, Rule, estimator, instance, number
-from jaxlin.estimators.regressor import Regressor
 from jaxlin.estimators.training import Training
 from jaxlin.losses.deviances import LogLink
 from jaxlin.penalties import Group, Penalty
@@ -111,6 +111,8 @@ class _General(Composed):
             raise ValueError(
                 f"Some value(s) of y are out of the valid range of the loss {self.loss}."
             )
+        if loss.is_open and len(data.y) > 1:
+            raise ValueError("A dispersion can be fitted to only one target at a time.")
         joined = isinstance(penalty, joins) and penalty.joins_outputs
         return self._composed(data, loss, terms, joined)
 
@@ -125,14 +127,23 @@ def _on_host(tree: Any) -> Any:
 
 
 @estimator
-class GeneralRegressor(Regressor, _General):
+class GeneralRegressor(Survival, _General):
     """Minimises Σ s·loss(x·w + b, y) / Σs + alpha·penalty(w), as `solve` does.
 
     It predicts the mean that the loss implies, such as exp(x·w + b) for `Poisson`. For a
-    loss of your own that is x·w + b.
+    loss of your own that is x·w + b. With `Cox`, y and `score` are as in `CoxRegressor`.
+    `NegativeBinomial(None)` has its dispersion fitted too, as `dispersion_`.
     """
 
     _several_targets = True
+
+    def _has_hazards(self) -> bool:
+        return isinstance(self.loss, losses.Cox)
+
+    def _store(self, training: Training, fits: list[Fit]) -> None:
+        super()._store(training, fits)
+        if fits[0].sigma is not None:
+            self.dispersion_ = fits[0].sigma
 
     def _tasks(self, data: Data) -> list[Task]:
         if isinstance(self.loss, losses.Multinomial) and len(data.y) == 1:
@@ -175,7 +186,7 @@ class GeneralClassifier(Classifier, _General):
         count = len(self.classes_)
         if self.loss is None:
             return losses.Multinomial(count) if count > 2 else losses.Logistic()
-        if isinstance(self.loss, LogLink):
+        if isinstance(self.loss, LogLink | losses.Cox):
             raise ValueError(f"{self.loss} is not for labels. Use GeneralRegressor.")
         if getattr(self.loss, "n_outputs", None) not in (None, count):
             raise ValueError(f"y has {count} classes, but the loss is {self.loss}.")
