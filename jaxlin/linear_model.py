@@ -12,7 +12,7 @@ from jaxlin.estimators.least_squares_cv import ElasticNetCV, LassoCV, RidgeCV
 from jaxlin.estimators.logistic import LogisticRegression
 from jaxlin.estimators.logistic_cv import LogisticRegressionCV
 from jaxlin.estimators.robust import HuberRegressor, QuantileRegressor
-from jaxlin.estimators.sgd import SGDClassifier, SGDRegressor
+from jaxlin.estimators.sgd import Perceptron, SGDClassifier, SGDRegressor
 
 __all__ = [
     "ElasticNet",
@@ -24,6 +24,7 @@ __all__ = [
     "LinearRegression",
     "LogisticRegression",
     "LogisticRegressionCV",
+    "Perceptron",
     "PoissonRegressor",
     "QuantileRegressor",
     "Ridge",

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlin.backend import Array, Frozen, namespace, static
 from jaxlin.design import products
@@ -36,6 +37,9 @@ class DenseRows(Frozen):
     values: Array
     shift: Array
     accelerated: bool = static(default=False)
+
+    #: Whether a batch can read and change just its own columns' coefficients.
+    scatters: ClassVar[bool] = False
 
     @property
     def by_columns(self) -> bool:
@@ -103,6 +107,12 @@ class SparseRows(Frozen):
     per_row: int = static()  # about how many tiles a row has
 
     accelerated: ClassVar[bool] = False
+    scatters: ClassVar[bool] = True
+
+    def counts(self) -> Array:
+        """On the host, how many entries each column has."""
+        p = len(self.shift)
+        return np.bincount(self.index.ravel(), minlength=p)[:p]
 
     def take(self, index: Array, live: Array) -> "_SparseBatch":
         first, last = self.pointer[index], self.pointer[index + 1]
@@ -158,22 +168,37 @@ class _SparseBatch(Frozen):
             add(total, *self.first),
         )
 
-    def dot(self, w: Array) -> Array:
-        if w.ndim > 1:
-            return jax.vmap(self.dot)(w)
+    def lanes_dot(self, w: Array) -> Array:
+        """The uncentred rows times `w`, which has any further axis last."""
 
         def add(z: Array, owner: Array, values: Array, index: Array) -> Array:
             # Written out by column, this gathers three times as fast as a reduction.
             pairs = zip(values.T, index.T, strict=True)
-            return z.at[owner].add(sum(v * w.at[i].get(mode="clip") for v, i in pairs))
+            terms = (_across(v, w) * w.at[i].get(mode="clip") for v, i in pairs)
+            return z.at[owner].add(sum(terms))
 
-        return self._fold(add, jnp.full(len(self.ends), -(w @ self.rows.shift)))
+        return self._fold(add, jnp.zeros((len(self.ends), *w.shape[1:]), w.dtype))
+
+    def lanes_add(self, w: Array, r: Array, metric: Array = None) -> Array:
+        """`w` plus the transposed product with `r`, times a factor on each column."""
+
+        def add(w: Array, owner: Array, values: Array, index: Array) -> Array:
+            if metric is not None:
+                values = values * metric.at[index].get(mode="clip")
+            return w.at[index].add(_across(values, w) * r[owner][:, None], mode="drop")
+
+        return self._fold(add, w)
+
+    def dot(self, w: Array) -> Array:
+        if w.ndim > 1:
+            return jax.vmap(self.dot)(w)
+        return self.lanes_dot(w) - w @ self.rows.shift
 
     def tdot(self, r: Array) -> Array:
         if r.ndim > 1:
             return jax.vmap(self.tdot)(r)
+        return self.lanes_add(-r.sum() * self.rows.shift, r)
 
-        def add(sums: Array, owner: Array, values: Array, index: Array) -> Array:
-            return sums.at[index].add(values * r[owner][:, None], mode="drop")
 
-        return self._fold(add, -r.sum() * self.rows.shift)
+def _across(values: Array, w: Array) -> Array:
+    return values if w.ndim == 1 else values[..., None]

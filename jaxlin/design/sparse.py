@@ -87,7 +87,9 @@ class Sparse(Shifted):
         return self.store.batches(self._shift())
 
     def present_columns(self) -> Array:
-        return np.unique(self.store.values.indices)
+        present = np.zeros(self.shape[1], bool)
+        present[self.store.values.indices] = True
+        return np.flatnonzero(present)
 
     def require_finite(self) -> None:
         if self.entries:

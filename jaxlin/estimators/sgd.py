@@ -1,7 +1,7 @@
 """Linear models fitted by stochastic gradient descent."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, field
 from typing import Any, Self
 
 import numpy as np
@@ -207,3 +207,27 @@ class SGDClassifier(Classifier, StochasticModel):
     def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
         """The logarithm of `predict_proba`."""
         return self._answer(X, offset, self._log_probability)
+
+
+def _fixed(value: Any) -> Any:
+    return field(default=value, init=False)
+
+
+@estimator
+class Perceptron(SGDClassifier):
+    """Rosenblatt's rule: each misclassified row adds eta0·t·x to w, and eta0·t to b.
+
+    That is `SGDClassifier` on the loss max(0, −t·(x·w + b)), with a constant step.
+    """
+
+    loss: str = _fixed("perceptron")
+    _: KW_ONLY
+    penalty: str | None = None
+    eta0: float = 1.0
+    random_state: Any = 0
+    batch_size: int | None = 1
+    precondition: bool = False
+    learning_rate: str = _fixed("constant")
+    power_t: float = _fixed(0.5)
+    epsilon: float = _fixed(0.1)
+    optimizer: Any = _fixed(None)

@@ -24,7 +24,8 @@ from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Tick, progress
 from jaxlin.runtime.fit import fitting
 from jaxlin.solvers.sgd import SGD, UntilStalled
-from jaxlin.solvers.sgd.runs import Passes, Run, RunningMoments, for_steps
+from jaxlin.solvers.sgd.moments import Layout, RunningMoments, is_wide_and_sparse
+from jaxlin.solvers.sgd.runs import Passes, Run, for_steps, marks, narrowed
 
 
 @estimator
@@ -151,19 +152,21 @@ class StochasticModel(StochasticSettings):
         """Run all the models over the same batches, and give each its attributes."""
         fits: list[dict[int, Fit]] = [{} for _ in models]
         censuses, count_fit = [], once_in(len(training.data.y), count_model)
+        solver = self._solver(seed)
+        layout: Any = None
+        lazy = self.optimizer is None and is_wide_and_sparse(training.data.matrix)
         for k, (part, targets) in enumerate(training.parts(training.data)):
-            data = for_steps(part, bool(self.precondition))
-            held, before = (
-                self._held_out(data, seed),
-                self._census(k) if chunked else None,
-            )
-            passes = Passes(data, self._solver(seed), held, chunked, before)
+            by_model = [m._runs(part, m._solver(seed), chunked) for m in models]
+            layout = layout or self._layout(part, by_model, chunked, lazy)
+            if layout.columns is not None:
+                part = part.replace(matrix=part.matrix.columns(layout.columns))
+            data = for_steps(part, solver.precondition)
+            before = self._census(k) if chunked else None
+            before = before and layout.moments(before)
+            held = self._held_out(data, seed)
+            passes = Passes(data, solver, held, chunked, before, lazy)
             censuses.append(passes.moments._asdict())
-            runs = [
-                run
-                for model in models
-                for run in model._runs(part, model._solver(seed), chunked)[targets]
-            ]
+            runs = [run for own in by_model for run in narrowed(own[targets], layout)]
             each = len(runs) // len(models)
             for place, fit in passes.fit(runs, count_epoch):
                 if fit.ending.diverged:
@@ -174,6 +177,21 @@ class StochasticModel(StochasticSettings):
             own = [by_target[k] for k in range(len(by_target))]
             model._store(training, own)
             model._remember(passes, censuses, own)
+            model.coef_ = layout.whole(model.coef_)
+            model.state_["columns"] = layout.columns
+
+    def _layout(
+        self, data: Data, runs: list[list[Run]], chunked: bool, lazy: bool
+    ) -> Layout:
+        """Lazy runs leave out the columns that no row and no coefficient has used."""
+        state = vars(self).get("state_") if chunked else None
+        earlier = state and state.get("columns")
+        whole = Layout(data.matrix.shape[1], None, earlier)
+        if not lazy:
+            return whole
+        seen = [whole.moved(state["census"]["squares"])[: whole.width]] if state else []
+        seen += [mark for own in runs for mark in marks(own)]
+        return Layout.of(data.matrix, earlier, seen)
 
     def _census(self, part: int) -> RunningMoments | None:
         """What the earlier chunks came to, under one of the weightings of the rows."""

@@ -16,7 +16,7 @@ from jaxlin.estimators.parameters import (
     number,
     one_of,
 )
-from jaxlin.solvers.sgd import SCHEDULES, SGD
+from jaxlin.solvers.sgd import PASSIVE, SCHEDULES, SGD
 
 _OPTAX = Rule(
     lambda value: hasattr(value, "init") and hasattr(value, "update"),
@@ -62,7 +62,10 @@ class StochasticSettings(Penalised):
         "epsilon": number().means(
             "The width of the Huber and epsilon-insensitive losses."
         ),
-        "learning_rate": one_of(*SCHEDULES).means("How the step changes over time."),
+        "learning_rate": one_of(*SCHEDULES).means(
+            "How the step changes over time. 'pa1' and 'pa2' are passive-aggressive, with "
+            "`eta0` as their C: one row at a time, on the columns as they are."
+        ),
         "eta0": number().means("One row's first step. 'optimal' chooses its own."),
         "power_t": number(-math.inf, ends="()").means(
             "The step of 'invscaling' is eta0 / t**power_t at row t."
@@ -97,6 +100,12 @@ class StochasticSettings(Penalised):
                     "alpha must be > 0 with learning_rate='optimal' and precondition=False, "
                     "since the step is 1 / (alpha·t)."
                 )
+        passive = self.learning_rate in PASSIVE
+        if passive and self.loss not in ("hinge", "epsilon_insensitive"):
+            raise ValueError(
+                f"Learning rate '{self.learning_rate}' only works with loss 'hinge' or "
+                f"'epsilon_insensitive', not {self.loss!r}."
+            )
         return SGD(
             0.0 if self.tol is None else self.tol,
             self.max_iter,
@@ -104,8 +113,8 @@ class StochasticSettings(Penalised):
             self.learning_rate,
             self.eta0,
             self.power_t,
-            self.batch_size,
-            bool(self.precondition),
+            self.batch_size or (1 if passive else None),
+            bool(self.precondition) and not passive,
             self.average,
             bool(self.shuffle),
             math.inf if self.tol is None else self.n_iter_no_change,

@@ -40,6 +40,7 @@ class Table(Frozen):
     outputs: int | None = static()
     capacity: int = static()  # the most rows in a batch
     shards: Shards = static()
+    lazy: bool = static(default=False)  # a step touches only its batch's columns
     target: Array = None  # which of several rows of `y` and `offset` to read
 
     @classmethod
@@ -68,7 +69,10 @@ class Table(Frozen):
     def step_cost(self, matrix: Matrix) -> int:
         """Roughly, the numbers that a step reads."""
         n, p = matrix.shape
-        products = self.capacity * matrix.entries // n + 8 * p
+        products = self.capacity * matrix.entries // n
+        if self.lazy:  # and the lanes share the overhead
+            return products + _STEP_OVERHEAD // 20
+        products += 8 * p
         return products * (self.outputs or 1) + _STEP_OVERHEAD
 
     def steps_per_call(self, cost: int) -> int:
@@ -93,6 +97,7 @@ class Table(Frozen):
             if array is None:
                 return None
             lane = ... if self.target is None or array.ndim == 1 else self.target
+            lane = lane[:, None] if np.ndim(lane) else lane
             return array.at[lane, index].get(mode="clip")
 
         design = Design(self.rows.take(index, live), self.intercept, self.outputs)  # type: ignore[arg-type]

@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import Array, clip, kernel, namespace, pick, resolution, static
+from jaxlin.backend import Array, clip, kernel, namespace, resolution, static
 from jaxlin.design import Design, staging
-from jaxlin.problem.problem import Problem
+from jaxlin.design.batches import Rows
+from jaxlin.losses import EpsilonInsensitive, Hinge
+from jaxlin.problem.problem import Local, Problem
 from jaxlin.solvers import scaling
 from jaxlin.solvers.base import Result, Solver, State, Step, first_state
 from jaxlin.solvers.minibatches import (
@@ -22,7 +24,8 @@ from jaxlin.solvers.minibatches import (
 )
 from jaxlin.solvers.sgd.epoch import Descent, Iterate, Monitor, Schedule
 
-SCHEDULES = "constant", "optimal", "invscaling", "adaptive"
+PASSIVE = "pa1", "pa2"
+SCHEDULES = "constant", "optimal", "invscaling", "adaptive", *PASSIVE
 _USUAL_ETA = 0.01  # the scaling makes this step stable on any data
 _FLATTEST = 0.003  # the share of the typical curvature that "optimal" counts on
 
@@ -34,7 +37,8 @@ class SGD(Solver):
     ----------
     optimizer : optax.GradientTransformation or None
         It is given each batch's mean gradient, and replaces the next three settings.
-    learning_rate : "optimal", "invscaling", "constant" or "adaptive"
+    learning_rate : "optimal", "invscaling", "constant", "adaptive", "pa1" or "pa2"
+        The last two are passive-aggressive, for the hinge and epsilon-insensitive losses.
     eta0, power_t : float
         The step for one row: a batch sums its rows' gradients, and t counts rows.
     batch_size : int or None
@@ -62,6 +66,11 @@ class SGD(Solver):
 
     def check(self, problem: Problem) -> None:
         self.require(self.learning_rate in SCHEDULES, f"a learning_rate in {SCHEDULES}")
+        self.require(
+            self.learning_rate not in PASSIVE
+            or isinstance(problem.loss, Hinge | EpsilonInsensitive),
+            f"the hinge or the epsilon-insensitive loss for {self.learning_rate!r}",
+        )
         self.require(self.batch_size is None or self.batch_size > 0, "batch_size ≥ 1")
         self.require(
             self.optimizer is None or hasattr(self.optimizer, "update"),
@@ -113,6 +122,7 @@ class Setup:
     `squares` are the columns', once for each output, and `doubt` is added to them in
     the metric. The rows lose `drift`; those `held` only validate. Their weights were
     divided by `unit`, and then sum to `mass`. `sample` may stand for the weighted design.
+    With the share of the rows that is `filled` in each column, the steps are lazy.
     """
 
     def __init__(
@@ -127,10 +137,16 @@ class Setup:
         drift: Array = 0.0,
         doubt: Array = 0.0,
         sample: tuple[Design, Array] | None = None,
+        rows: Rows | None = None,
+        filled: Array = None,
     ) -> None:
-        design, rows, norms = problem.design, problem.design.matrix.batches(), None
+        design, norms, lazy = problem.design, None, filled is not None
+        rows = rows or design.matrix.batches()
         self.squares, self.n_rows, self.unit = squares, n_rows, unit
-        self.validates, self.least = held is not None, least_batch(rows, n_rows)
+        self.validates, self.filled = held is not None, filled
+        self.least = 1 if lazy else least_batch(rows, n_rows)
+        if lazy:  # a rare column's scale is that of its entries, not of its zeros
+            doubt = doubt + squares * (1 / np.where(filled > 0, filled, 1) - 1)
         metric = namespace(squares).ones_like(squares + doubt)
         if solver.precondition:
             metric = scaling.inverse_scales(squares + doubt)
@@ -144,23 +160,42 @@ class Setup:
         )
 
         rows = rows.replace(shift=(rows.shift + drift).astype(design.matrix.dtype))
-        if solver.precondition and solver.optimizer is None:
-            norms = row_norms(design, rows, metric, drift)
+        passive = solver.learning_rate in PASSIVE
+        if (solver.precondition or passive) and solver.optimizer is None:
+            counted = (np.arange(len(metric)) < len(rows.shift)) | (not passive)
+            norms = row_norms(design, rows, metric * counted, drift)
         notes = _notes(problem.weight, held, norms, mass)
-        size = int(solver.batch_size or capacity_for(rows, n_rows))
-        self.table = Table.of(problem, rows, notes, min(size, staging.bucket(n_rows)))
+        size = usual_batch(n_rows) if lazy else capacity_for(rows, n_rows)
+        if lazy:
+            direction = -metric[: len(rows.shift)] * rows.shift
+            along = design.matrix.dot(direction) - (drift * direction).sum()
+            notes = np.vstack([notes, along], dtype=notes.dtype)
+        size = min(int(solver.batch_size or size), staging.bucket(n_rows))
+        self.table = Table.of(problem, rows, notes, size).replace(lazy=lazy)
 
     def launch(
         self, solver: SGD, problem: Problem, scales: Array, alpha: Array, theta: Array
     ) -> tuple[Descent, Iterate, Array]:
-        """A run from θ in the rows' precision, and how many rows to take at a time."""
+        """A run from θ in the rows' precision, and how many rows to take at a time.
+
+        Lazy runs come together, with a leading axis on θ and a last one on `scales`.
+        """
         dtype, textbook = problem.design.matrix.dtype, not solver.precondition
-        schedule, stride = self._schedule(solver, scales, alpha)
-        packed = namespace(theta).array(schedule, dtype)
+        xp, lazy, decay = namespace(theta), self.table.lazy, 0.0
+        if lazy:
+            terms = problem.penalty.l2, problem.penalty.l1
+            strength = sum(term for term in terms if term is not None)
+            decay = self.filled @ (self.metric * strength) / (self.filled.sum() or 1)
+        schedule, stride = self._schedule(solver, scales, alpha, decay)
+        numbers: Any = np.broadcast_arrays(*schedule) if lazy else schedule
+        packed = xp.array(numbers, dtype).T
         numbers = problem.loss, problem.penalty, self.metric, theta
         loss, penalty, metric, theta = lowered(numbers, dtype)
-        descent = Descent(loss, penalty, packed, metric, solver.optimizer, textbook)
-        pull = penalty.slope(theta)
+        passive = solver.learning_rate if solver.learning_rate in PASSIVE else None
+        settings = solver.optimizer, textbook, passive
+        descent = Descent(loss, penalty, packed, metric, *settings)
+        plain = lazy and (textbook or penalty.l1 is None)
+        pull = None if plain else penalty.slope(theta)
         inner = None
         if solver.optimizer is not None:
             if penalty.separable and not penalty.smooth:
@@ -174,7 +209,7 @@ class Setup:
         return descent, Iterate(theta, pull, mean, inner, monitor), stride
 
     def _schedule(
-        self, solver: SGD, scales: Array, alpha: Array
+        self, solver: SGD, scales: Array, alpha: Array, decay: Array
     ) -> tuple[Schedule, Array]:
         """That of the usual batch, and the rows in a step.
 
@@ -202,17 +237,17 @@ class Setup:
             power = solver.power_t
         elif solver.learning_rate == "optimal" and solver.precondition:
             eta = guard = 1 / (gain * curvature * (trace + most * top))
-            rate, power = _FLATTEST * eta * gain * curvature, 1.0
+            rate, power = eta * gain * xp.maximum(_FLATTEST * curvature, decay), 1.0
         elif solver.learning_rate == "optimal":
             eta, rate, power = alpha**-0.25, alpha**0.75, 1.0
         stride = natural = self.table.capacity
         if solver.optimizer is not None:
             gain = 1 / curvature
         elif solver.batch_size is None:
-            sizes = 2 ** np.arange(usual.bit_length(), dtype="int32")
+            sizes = 2 ** np.arange(usual.bit_length(), dtype="int32")[:, None]
             steps = sizes * eta / (1 + rate * (sizes - 1) / 2) ** power
             stable = steps * gain * curvature * top <= 1
-            natural = xp.where(stable, sizes, 1).max()
+            natural = xp.where(stable, sizes, 1).max(axis=0).min()
             stride = xp.maximum(natural, self.least)
         decays = solver.learning_rate in ("optimal", "invscaling")
         schedule = Schedule(
@@ -229,12 +264,13 @@ class Setup:
             cools=decays and solver.precondition and not solver.average,
             adaptive=solver.learning_rate == "adaptive" and solver.optimizer is None,
             n_rows=n_rows,
-            null=pick(null > 0, null, null + 1) * solver.precondition,
+            null=(null + (null <= 0)) * solver.precondition,
             # Without scaling, it is scikit-learn's absolute one.
             tol=solver.tol if solver.precondition else solver.tol / self.unit,
             patience=solver.n_iter_no_change,
             max_iter=solver.max_iter,
             validates=self.validates,
+            decay=decay,
         )
         return schedule, stride
 
@@ -250,10 +286,19 @@ def _notes(shares: Array, held: Array, norms: Array, mass: float) -> Array:
     return namespace(shares).stack(columns, dtype=shares.dtype)
 
 
-def loss_scales(problem: Problem, z: Array) -> tuple[Array, Array]:
-    """The mean loss and squared slope. Those of a constant prediction set the units."""
-    local = problem.evaluate(z)
-    return local.value, scaling.slope_squared(problem, local)
+def loss_scales(
+    problem: Problem, z: Array, local: Local | None = None
+) -> tuple[Array, Array]:
+    """The mean loss and squared slope. Those of a constant prediction set the units.
+
+    Lanes get a column of each.
+    """
+    if z.ndim == 1 or problem.design.outputs:
+        local = local or problem.evaluate(z)
+        return local.value, scaling.slope_squared(problem, local)
+    rows = np.flatnonzero(problem.weight) if not problem.weight.all() else slice(None)
+    value, slope, _ = problem.loss.derivatives(z[:, rows], problem.y[:, rows])
+    return value @ problem.weight[rows, None], slope**2 @ problem.weight[rows, None]
 
 
 def measure(
@@ -261,12 +306,10 @@ def measure(
 ) -> tuple[Array, Array, Array]:
     """θ's objective, optimality and mean squared slope."""
     trial, eps = problem.probe(problem.offset, theta)[1], problem.design.eps
-    value = trial.local.value + problem.penalty(theta)
-    gradient, diagonal = (
-        problem.gradient(trial),
-        scaling.secant_curvature(*scales) * squares,
-    )
+    loss, slope_squared = loss_scales(problem, trial.z, trial.local)
+    value, gradient = loss + problem.penalty(theta), problem.gradient(trial)
+    diagonal = scaling.secant_curvature(*scales) * squares
     optimality = scaling.optimality(
         problem.penalty, theta, gradient, diagonal, value + eps * scales[0], eps
     )
-    return value, optimality, scaling.slope_squared(problem, trial.local)
+    return value, optimality, slope_squared

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin.backend import Array, Frozen, clip, static
+from jaxlin.backend import Array, Frozen, clip, ratio, static
 from jaxlin.losses import Loss
 from jaxlin.problem.regulariser import Regulariser
 from jaxlin.solvers.minibatches import Table
@@ -38,6 +38,7 @@ class Schedule(NamedTuple):
     patience: Array
     max_iter: Array
     validates: Array
+    decay: Array  # the rate at which the penalty shrinks θ, where it is applied lazily
 
 
 class Monitor(NamedTuple):
@@ -54,10 +55,17 @@ class Monitor(NamedTuple):
     epochs: Array = 0.0
     settled: Array = 0.0
 
+    def after(self, count: Array, loss: Array, held_loss: Array) -> "Monitor":
+        return self._replace(
+            seen=self.seen + count,
+            loss=self.loss + loss,
+            held_loss=self.held_loss + held_loss,
+        )
+
 
 class Iterate(NamedTuple):
     theta: Array
-    pull: Array  # a subgradient of the penalty at θ
+    pull: Array  # a subgradient of the penalty at θ, or None for plain proximal steps
     mean: Array  # of the iterates, or None
     inner: Any  # the optax state, the recent mean gradient for momentum, or None
     monitor: Array  # a packed `Monitor`
@@ -81,6 +89,7 @@ class Descent(Frozen):
     metric: Array
     optimizer: Any = static()
     textbook: bool = static()
+    passive: str | None = static(default=None)  # "pa1" or "pa2"
 
     def visit(
         self, table: Table, order: Array, span: tuple[Array, ...], iterate: Iterate
@@ -101,27 +110,8 @@ class Descent(Frozen):
             count = jnp.minimum(stride, last - start)
             batch = table.batch(order, start, count)
             count = count.astype(theta.dtype)
-            weight, held, norm = batch.notes
-            value, slope, _ = self.loss.derivatives(batch.predict(theta), batch.y)
-            value = jnp.where(weight + held == 0, 0, value).astype(theta.dtype)
-            slope = jnp.where(weight == 0, 0, slope).astype(theta.dtype)
-            sums = (
-                (value * weight).sum(),
-                (value * held).sum(),
-                (slope**2 * weight).sum(),
-            )
-            slope = weight * slope / count
-            if self.optimizer is None:
-                age = 1 + schedule.rate * (monitor.seen + (count - 1) / 2)
-                eta = monitor.heat * schedule.eta / age**schedule.power
-                # A far or heavy row would overshoot; this fades as the step shrinks.
-                reach = (
-                    jnp.minimum(eta, schedule.guard)
-                    * schedule.curvature
-                    * weight
-                    * norm
-                )
-                slope = slope / jnp.maximum(reach, 1)
+            z = batch.predict(theta)
+            slope, eta, sums = self.respond(z, batch.y, batch.notes, monitor, count)
             gradient, sums = table.shards.total((batch.design.tdot(slope), sums))
             loss, held_loss, slopes = sums
             if self.optimizer is None:
@@ -135,32 +125,68 @@ class Descent(Frozen):
                     stable = jnp.maximum(stable, eta * schedule.natural) / count
                     eta = jnp.minimum(eta, _MOST_BOOST * stable)
                     iterate, gradient = _with_momentum(iterate, gradient, eta / stable)
-                memory = jnp.maximum(
-                    jnp.minimum(monitor.seen / 4, schedule.horizon), count
-                )
                 eta = eta * schedule.gain
-                iterate = self._descend(iterate, gradient, eta * count, eta * memory)
+                memory = eta * self.horizon(monitor, count)
+                iterate = self.descend(iterate, gradient, eta * count, memory)
             else:
                 iterate = self._optimise(iterate, gradient, loss / count)
-            monitor = monitor._replace(
-                seen=monitor.seen + count,
-                loss=monitor.loss + loss,
-                held_loss=monitor.held_loss + held_loss,
-            )
-            if iterate.mean is not None:
-                fresh = clip(monitor.seen + 1 - schedule.average_from, 0, count)
-                monitor = monitor._replace(averaged=monitor.averaged + fresh)
-                share = fresh / jnp.maximum(monitor.averaged, 1)
-                mean = iterate.mean + share * (iterate.theta - iterate.mean)
-                iterate = iterate._replace(mean=mean)
-            return iterate._replace(monitor=jnp.stack(monitor))
+            packed = jnp.stack(monitor.after(count, loss, held_loss))
+            return self.averaged(iterate._replace(monitor=packed), count)
 
         return jax.lax.fori_loop(0, -((first - last) // stride), step, iterate)
 
-    def _descend(
+    def respond(
+        self, z: Array, y: Array, notes: Array, monitor: Monitor, count: Array
+    ) -> tuple[Array, Array, tuple[Array, ...]]:
+        """A batch's weighted slopes over its `count`, and one row's step.
+
+        Also its sums of the loss, of the held-out loss and of the squared slope.
+        """
+        (weight, held, norm), schedule = notes, Schedule(*self.schedule)
+        value, slope, _ = self.loss.derivatives(z, y)
+        value = jnp.where(weight + held == 0, 0, value).astype(self.metric.dtype)
+        slope = jnp.where(weight == 0, 0, slope).astype(value.dtype)
+        sums = (value * weight).sum(), (value * held).sum(), (slope**2 * weight).sum()
+        slope = weight * slope / count
+        if self.optimizer is not None:
+            return slope, None, sums
+        age = 1 + schedule.rate * (monitor.seen + (count - 1) / 2)
+        eta = monitor.heat * schedule.eta / age**schedule.power
+        if self.passive:  # just far enough to satisfy the row (Crammer et al., 2006)
+            reach = eta * schedule.gain * norm
+            if self.passive == "pa1":
+                return slope * jnp.minimum(ratio(value, reach), 1), eta, sums
+            return slope * value / (reach + 0.5), eta, sums
+        # A far or heavy row would overshoot; this fades as the step shrinks.
+        reach = jnp.minimum(eta, schedule.guard) * schedule.curvature * weight * norm
+        return slope / jnp.maximum(reach, 1), eta, sums
+
+    def horizon(self, monitor: Monitor, count: Array) -> Array:
+        """The rows over which the penalty's pull is averaged."""
+        most = Schedule(*self.schedule).horizon
+        return jnp.maximum(jnp.minimum(monitor.seen / 4, most), count)
+
+    def averaged(self, iterate: Iterate, count: Array) -> Iterate:
+        """With θ counted in the mean for the last `count` rows."""
+        if iterate.mean is None:
+            return iterate
+        monitor, start = (
+            Monitor(*iterate.monitor),
+            Schedule(*self.schedule).average_from,
+        )
+        fresh = clip(monitor.seen + 1 - start, 0, count)
+        monitor = monitor._replace(averaged=monitor.averaged + fresh)
+        share = fresh / jnp.maximum(monitor.averaged, 1)
+        mean = iterate.mean + share * (iterate.theta - iterate.mean)
+        return iterate._replace(mean=mean, monitor=jnp.stack(monitor))
+
+    def descend(
         self, iterate: Iterate, gradient: Array, step: Array, memory: Array
     ) -> Iterate:
         theta, penalty = iterate.theta, self.penalty
+        if iterate.pull is None:
+            step = step * self.metric
+            return iterate._replace(theta=penalty.prox(theta - step * gradient, step))
         if self.textbook:
             theta = theta * jnp.maximum(1 - step * penalty.l2, 0) - step * gradient
             if penalty.separable:

@@ -15,6 +15,7 @@ from jaxlin.design.batches import DenseRows, power_of_two
 from jaxlin.design.shards import EVERYWHERE
 from jaxlin.progress import Tick
 from jaxlin.solvers.minibatches import Table
+from jaxlin.solvers.sgd import lazy
 from jaxlin.solvers.sgd.epoch import Descent, Iterate, Monitor, is_running
 
 _EPOCHS_PER_CALL = 64
@@ -23,7 +24,7 @@ _CHUNK = 2**19  # entries in a block of rows that the host gathers
 
 
 class Lanes(NamedTuple):
-    """Runs that read the same batches, stacked."""
+    """Runs that read the same batches: stacked, or else laid out as `lazy` says."""
 
     descent: Descent
     target: Array
@@ -67,7 +68,13 @@ def _passes(
         # Applying one permutation over and over is far cheaper than drawing new ones.
         order = jnp.where(first == 0, order[shuffle], order)
         now = lanes._replace(iterate=iterate)
-        if len(lanes.target) == 1:  # a batch of one would slow the products down
+        if table.lazy:
+            own, descent = table.replace(target=lanes.target), lanes.descent
+            new = lazy.visit(descent, own, order, (first, last, stride), iterate)
+            ends = (closes & is_running(iterate, descent))[:, None]
+            monitor = jnp.where(ends, lazy.close(descent, new), new.monitor)
+            iterate = new._replace(monitor=monitor)
+        elif len(lanes.target) == 1:  # a batch of one would slow the products down
             iterate = one(jax.tree.map(lambda a: a[0], now), order)
             iterate = jax.tree.map(lambda a: a[None], iterate)
         else:

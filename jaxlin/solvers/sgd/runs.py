@@ -1,5 +1,6 @@
 """SGD on concrete data: its coordinates, its runs, and what one chunk leaves the next."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,12 +14,16 @@ from jaxlin.problem.data import Data
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Tick
+from jaxlin.solvers.minibatches import lowered
 from jaxlin.solvers.sgd import SGD, Setup, loss_scales, measure
 from jaxlin.solvers.sgd.epoch import Iterate, Monitor
 from jaxlin.solvers.sgd.feeder import Feeder, Lanes
+from jaxlin.solvers.sgd.moments import Layout, RunningMoments
 
 _MOST_LANES = 32
 _LANE_ENTRIES = 2**22  # in any one array of all the lanes together
+_LAZY_ENTRIES = 2**23  # the same for lazy lanes, which hold few such arrays
+_CACHED = 2**17  # entries
 _SAMPLE = 2**17  # entries from which the largest eigenvalue is estimated
 _BLOWN_UP = 1e4  # the growth of the mean squared slope that counts as divergence
 
@@ -32,32 +37,32 @@ class Run(NamedTuple):
     memory: dict[str, Any] | None = None  # what its last chunk left
 
 
+def narrowed(runs: list[Run], layout: Layout) -> list[Run]:
+    """The runs of one model, on the layout's columns."""
+    penalty = runs[0].task.penalty
+    terms = "l2", "l1", "lower", "upper"
+    penalty = penalty.replace(**{t: layout.taken(getattr(penalty, t)) for t in terms})
+
+    def narrow(run: Run) -> Run:
+        start = run.task.start and (layout.taken(run.task.start[0]), run.task.start[1])
+        task = run.task._replace(penalty=penalty, start=start)
+        return run._replace(task=task, memory=run.memory and layout.memory(run.memory))
+
+    return list(map(narrow, runs))
+
+
+def marks(runs: list[Run]) -> list[Array]:
+    """Arrays that are not zero where one model's coefficients may start or must end."""
+    starts = [run.task.start[0] for run in runs if run.task.start is not None]
+    return [runs[0].task.penalty.feasible(0.0), *starts]
+
+
 class Ending(NamedTuple):
     """How a run ended, and what resuming it needs."""
 
     curve: Array
     memory: dict[str, Any]
     diverged: bool
-
-
-class RunningMoments(NamedTuple):
-    """Weighted means over all the rows so far."""
-
-    rows: int
-    total: float
-    shift: Array
-    squares: Array  # about the shift
-    target: Array
-
-    def merged(self, new: "RunningMoments") -> "RunningMoments":
-        total = self.total + new.total
-        share, gap = new.total / total, new.shift - self.shift
-        squares = self.squares + share * (new.squares - self.squares)
-        squares[: len(gap)] += share * (1 - share) * gap**2
-        target = self.target + share * (new.target - self.target)
-        return RunningMoments(
-            self.rows + new.rows, total, self.shift + share * gap, squares, target
-        )
 
 
 def for_steps(data: Data, centre: bool) -> Data:
@@ -87,18 +92,23 @@ class Passes(Setup):
         held: Array = None,
         chunked: bool = False,
         before: RunningMoments | None = None,
+        lazy: bool = False,
     ) -> None:
         self.data, self.chunked, (n, p) = data, chunked, data.matrix.shape
         n = n if data.real is None else int(data.real.sum())
         target = fetch(data.y @ data.shares)
-        moments = RunningMoments(n, data.total, data.shift, data.squares(), target)
+        squares, filled = data.squares(), None
+        rows: Any = data.design.matrix.batches()
+        if lazy and rows.scatters:
+            filled = np.append(rows.counts() / n, [1.0] * data.intercept)
+        moments = RunningMoments(n, data.total, data.shift, squares, target, filled)
         self.moments = moments = moments if before is None else before.merged(moments)
         unit, doubt = moments.total / moments.rows, np.zeros(data.design.width)
         if chunked:  # the first few rows may differ by much less than later ones
             doubt[:p] = moments.shift**2 * np.exp(-moments.rows)
         bare = Problem(data.design, data.y, data.shares, None, None, data.offset)  # type: ignore[arg-type]
         mass, drift = data.total / unit, moments.shift - data.shift
-        rest = self._placed(held), drift, doubt, self._sample(n)
+        rest = self._placed(held), drift, doubt, self._sample(n), rows, moments.filled
         super().__init__(solver, bare, moments.squares, n, mass, unit, *rest)
         self.shares = data.shares if held is None else self.table.notes[0] / mass
         seed = solver.seed if solver.shuffle else None
@@ -122,17 +132,35 @@ class Passes(Setup):
 
     def fit(self, runs: list[Run], tick: Tick) -> Iterator[tuple[int, Fit]]:
         """Each run's place in the list, and its fit. `tick` counts epochs."""
+        if self.table.lazy:
+            yield from enumerate(self._fit_lazily(runs, tick))
+            return
         width = max(self.data.design.width, self.table.capacity)
         most = max(1, min(_LANE_ENTRIES // width, _MOST_LANES))
         size = -(-len(runs) // -(-len(runs) // most))
         waiting: dict[int, list[tuple[int, _Lane]]] = {}
         for i, run in enumerate(runs):
-            lane = _Lane(self, run)
+            lane = _Lane(self, [run])
             waiting.setdefault(lane.stride, []).append((i, lane))
             if len(waiting[lane.stride]) == size:
                 yield from self._together(waiting.pop(lane.stride), size, tick)
         for group in waiting.values():
             yield from self._together(group, size, tick)
+
+    def _fit_lazily(self, runs: list[Run], tick: Tick) -> Iterator[Fit]:
+        """A model's classes run together."""
+        most = max(1, _LAZY_ENTRIES // max(self.data.matrix.shape))
+        for _, group in itertools.groupby(runs, lambda run: id(run.task.penalty)):
+            own = list(group)
+            size = -(-len(own) // -(-len(own) // most))
+            for first in range(0, len(own), size):
+                lane = _Lane(self, own[first : first + size])
+                start = lane.packed.iterate
+                lanes = lane.packed._replace(iterate=_turned(start))
+                end, curves = self.feeder.run(
+                    lanes, lane.stride, not self.chunked, tick
+                )
+                yield from lane.finish(_turned(end), curves)
 
     def _together(
         self, group: list[tuple[int, "_Lane"]], size: int, tick: Tick
@@ -145,119 +173,155 @@ class Passes(Setup):
         )
         for k, (i, lane) in enumerate(group):
             iterate = jax.tree.map(lambda a, k=k: a[k], iterates)
-            yield i, lane.finish(iterate, curves[:, k])
+            yield i, lane.finish(iterate, curves[:, k, None])[0]
+
+
+def _turned(iterate: Iterate) -> Iterate:
+    """Between the host's layout and that of lazy steps, where the lanes come last."""
+    theta, pull, mean = (a if a is None else a.T for a in iterate[:3])
+    return iterate._replace(theta=theta, pull=pull, mean=mean)
 
 
 class _Lane:
-    """One run's way into the kernel and out again."""
+    """A run's way into the kernel and out again. Lazy runs of one model go together.
 
-    def __init__(self, passes: Passes, run: Run) -> None:
-        self.passes, self.run = passes, run
-        data, (task, solver, alpha, memory) = passes.data, run
+    Their arrays then have a leading axis, which a single run's lack.
+    """
+
+    def __init__(self, passes: Passes, runs: list[Run]) -> None:
+        self.passes, self.runs, data = passes, runs, passes.data
+        task, self.solver, alpha, memory = runs[0]
+        self.shape = (len(runs),) if passes.table.lazy else ()
+        self.target = self._joined([run.task.target for run in runs])
         penalty = task.regulariser(data)
         l1 = None if penalty.l1 is None else penalty.l1 / passes.unit
         penalty = penalty.replace(l1=l1, l2=penalty.l2 / passes.unit)
-        problem = data.problem(task.loss, penalty, task.target)
+        problem = data.problem(task.loss, penalty, self.target)
         self.problem = problem = problem.replace(weight=passes.shares)
 
         level = self._level(problem)
         self.scales = self._scales(problem, level)
-        theta = np.zeros(problem.design.width)
-        theta[len(data.shift) :] = level
-        self.start_slope = 0.0 if memory is None else memory["start_slope"]
-        if task.start is not None:
-            theta = self._unknowns(task.start, passes.moments.shift)
+        self.start_slope = self._recalled("start_slope") if memory else 0 * level
+        if task.start is None:
+            theta = np.zeros((*self.shape, problem.design.width))
+            theta[..., len(data.shift) :] = level[..., None]
+        else:
+            start = self._model([run.task.start for run in runs])
+            theta = problem.design.unknowns(*start, passes.moments.shift)
             if memory is None:
-                self.start_slope = self._measure(task.start)[2]
-        theta = penalty.feasible(theta)
+                self.start_slope = self._measure(*start)[2].reshape(self.shape)
         descent, iterate, stride = passes.launch(
-            solver, problem, self.scales, alpha, theta
+            self.solver, problem, self.scales, alpha, penalty.feasible(theta)
         )
-        iterate = iterate if memory is None else self._resumed(iterate, memory)
-        self.packed = Lanes(descent, np.int32(task.target), iterate)
+        monitor = np.tile(iterate.monitor, (*self.shape, 1))
+        iterate = iterate._replace(monitor=monitor)
+        iterate = iterate if memory is None else self._resumed(iterate)
+        self.packed = Lanes(descent, self.target.astype(np.int32), iterate)
         self.stride = int(stride)
 
-    def _level(self, problem: Problem) -> float:
+    def _joined(self, values: list[Any]) -> Array:
+        return np.array(values) if self.shape else np.asarray(values[0])[()]
+
+    def _model(self, models: list[Any]) -> list[Array]:
+        return [self._joined(list(part)) for part in zip(*models, strict=True)]
+
+    def _recalled(self, name: str) -> Array:
+        return self._joined([run.memory[name] for run in self.runs if run.memory])
+
+    def _level(self, problem: Problem) -> Array:
         """The constant prediction from which a run starts."""
-        if not (problem.design.intercept and self.run.solver.precondition):
-            return 0.0
-        level = problem.loss.baseline(self.passes.moments.target[self.run.task.target])
+        if not (problem.design.intercept and self.solver.precondition):
+            return np.zeros(self.shape)
+        level = np.asarray(
+            problem.loss.baseline(self.passes.moments.target[self.target])
+        )
         if problem.offset is None:
             return level
-        return level - fetch(problem.offset @ problem.weight)
+        return np.asarray(level - fetch(problem.offset @ problem.weight))
 
-    def _scales(self, problem: Problem, level: float) -> Array:
+    def _scales(self, problem: Problem, level: Array) -> Array:
         """The mean loss and squared slope of that prediction, over all rows so far."""
-        z = namespace(problem.y).full_like(problem.y, level)
+        z = namespace(problem.y).full_like(
+            problem.y, level[..., None] if self.shape else level[()]
+        )
         z = z if problem.offset is None else z + problem.offset
-        scales = np.array(loss_scales(problem, z), float)
+        scales = np.array(loss_scales(problem, z), float).reshape(2, *self.shape)
         if not np.isfinite(scales).all():
             raise ValueError("y has values too large to square. Rescale it.")
-        if self.run.memory is None:
+        if self.runs[0].memory is None:
             return scales
         share = self.passes.data.total / self.passes.moments.total
-        return share * scales + (1 - share) * self.run.memory["scales"]
+        return share * scales + (1 - share) * self._recalled("scales").T
 
-    def _unknowns(self, model: tuple[Array, Array], shift: Array) -> Array:
-        return self.problem.design.unknowns(
-            np.asarray(model[0]), np.asarray(model[1]), shift
-        )
-
-    def _resumed(self, iterate: Iterate, memory: dict[str, Any]) -> Iterate:
-        theta, _, mean, inner, _ = iterate
-        monitor = Monitor(seen=memory["seen"], heat=memory["heat"])
-        if (
-            self.run.solver.average and memory["averaged"]
-        ):  # the model so far is the mean
-            theta = self._unknowns(memory["last"], self.passes.moments.shift)
-            monitor = monitor._replace(averaged=memory["averaged"])
+    def _resumed(self, iterate: Iterate) -> Iterate:
+        theta, pull, mean, inner, _ = iterate
+        memories: list[Any] = [run.memory for run in self.runs]
+        memory = memories[0]
+        monitor = Monitor(seen=self._recalled("seen"), heat=self._recalled("heat"))
+        if self.solver.average and memory["averaged"]:  # the model so far is the mean
+            last = self._model([each["last"] for each in memories])
+            theta = self.problem.design.unknowns(*last, self.passes.moments.shift)
+            monitor = monitor._replace(averaged=self._recalled("averaged"))
+        if not (pull is None or memory["pull"] is None):
+            pull = self._recalled("pull")
         leaves, tree = jax.tree.flatten(inner)
         if list(map(np.shape, leaves)) == list(map(np.shape, memory["optimizer"])):
             inner = jax.tree.unflatten(tree, memory["optimizer"])
-        theta, pull, packed = (
-            np.asarray(a, iterate.theta.dtype) for a in (theta, memory["pull"], monitor)
-        )
+        packed = np.transpose(np.broadcast_arrays(*monitor))
+        theta, pull, packed = lowered((theta, pull, packed), iterate.theta.dtype)
         return Iterate(theta, pull, mean, inner, packed)
 
-    def _measure(self, model: tuple[Array, Array]) -> list[float]:
-        theta = self._unknowns(model, self.passes.data.shift)
-        measures = measure(self.problem, theta, self.passes.squares, self.scales)
-        return list(map(float, measures))
+    def _measure(self, coef: Array, intercept: Array) -> Array:
+        """The objective, optimality and mean squared slope, shaped (3, runs)."""
+        problem, squares = self.problem, self.passes.squares
+        theta = problem.design.unknowns(coef, intercept, self.passes.data.shift)
+        if not self.shape:
+            return np.array(
+                [*map(float, measure(problem, theta, squares, self.scales))]
+            )[:, None]
+        found, size = [], max(1, _CACHED // max(problem.design.matrix.shape))
+        for first in range(0, len(theta), size):
+            some, offset = slice(first, first + size), problem.offset
+            offset = offset[some] if np.ndim(offset) == 2 else offset
+            part = problem.replace(y=problem.y[some], offset=offset)
+            found.append(
+                measure(part, theta[some], squares, self.scales[:, some, None])
+            )
+        return np.concatenate(found, axis=1)[..., 0]
 
-    def finish(self, iterate: Iterate, curve: Array) -> Fit:
-        passes, design = self.passes, self.problem.design
-        monitor = Monitor(*iterate.monitor.tolist())
-        last = design.model(iterate.theta.astype(float), passes.moments.shift)
-        coef, intercept = last
-        if monitor.averaged:
+    def finish(self, iterate: Iterate, curves: Array) -> list[Fit]:
+        """`curves` is (epochs, runs)."""
+        passes, design, count = self.passes, self.problem.design, len(self.runs)
+        monitors = iterate.monitor.reshape(count, -1)
+        theta = np.ascontiguousarray(iterate.theta, float)
+        last = model = design.model(theta, passes.moments.shift)
+        if iterate.mean is not None:
             mean = self.problem.penalty.feasible(iterate.mean.astype(float))
-            coef, intercept = design.model(mean, passes.moments.shift)
-        value, optimality, slope = self._measure((coef, intercept))
-        epochs = max(int(monitor.epochs), 1)
-        curve = np.append(curve[: epochs - 1], [value]) * passes.unit
-        # The slope of a loss that grows linearly is bounded, so only overflow counts there.
-        usual = max(self.scales[1], self.start_slope)
-        diverged = not np.isfinite(value) or bool(0 < _BLOWN_UP * usual < slope)
-        memory = {
-            "seen": monitor.seen,
-            "averaged": monitor.averaged,
-            # Only `fit` sees the objective fall, so only there may the step stay cooled.
-            "heat": monitor.heat
-            if self.run.solver.learning_rate == "adaptive"
-            else 1.0,
-            "last": last if self.run.solver.average else None,
-            "pull": np.array(iterate.pull),
-            "optimizer": [np.array(a) for a in jax.tree.leaves(iterate.inner)],
-            "scales": self.scales,
-            "start_slope": self.start_slope,
-        }
-        ending = Ending(curve, memory, diverged)
-        return Fit(
-            coef,
-            intercept,
-            bool(monitor.settled),
-            optimality,
-            epochs,
-            "sgd",
-            ending=ending,
-        )
+            averaged = np.asarray(Monitor(*iterate.monitor.T).averaged)[..., None] > 0
+            model = design.model(np.where(averaged, mean, theta), passes.moments.shift)
+        measures, fits = self._measure(*model).T.tolist(), []
+        for k, (value, optimality, slope) in enumerate(measures):
+            monitor, at = Monitor(*monitors[k].tolist()), k if self.shape else ()
+            epochs = max(int(monitor.epochs), 1)
+            curve = np.append(curves[: epochs - 1, k], [value]) * passes.unit
+            # The slope of a loss that grows linearly is bounded, so only overflow counts.
+            scales, start_slope = self.scales.T[at], float(self.start_slope[at])
+            usual = max(scales[1], start_slope)
+            diverged = not np.isfinite(value) or bool(0 < _BLOWN_UP * usual < slope)
+            memory = {
+                "seen": monitor.seen,
+                "averaged": monitor.averaged,
+                # Only `fit` sees the objective fall, so only there may the step stay cooled.
+                "heat": monitor.heat
+                if self.solver.learning_rate == "adaptive"
+                else 1.0,
+                "last": (last[0][at], last[1][at]) if self.solver.average else None,
+                "pull": None if iterate.pull is None else np.array(iterate.pull[at]),
+                "optimizer": [np.array(a) for a in jax.tree.leaves(iterate.inner)],
+                "scales": scales,
+                "start_slope": start_slope,
+            }
+            status = bool(monitor.settled), optimality, epochs, "sgd"
+            ending = Ending(curve, memory, diverged)
+            fits.append(Fit(model[0][at], model[1][at], *status, ending=ending))
+        return fits
