@@ -20,6 +20,7 @@ from jaxlin.problem.data import Data
 from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Report, Tick
 from jaxlin.reductions.row_space import row_space, shared_pattern
+from jaxlin.runtime.dispersion import WithDispersion
 from jaxlin.solvers import Solver
 from jaxlin.threads import single_blas
 
@@ -71,6 +72,11 @@ def fit_all(
 def _fit_group(
     data: Data, tasks: list[Task], tick: Tick, plan: Plan | None, report: Report
 ) -> list[Fit]:
+    if tasks[0].loss.is_open:
+        fit = WithDispersion(
+            data, lambda task: _fit_group(data, [task], lambda: None, plan, report)[0]
+        )
+        return [(fit(task), tick())[0] for task in tasks]
     work = data if data.sums.by_gram else data.narrowed
     if not isinstance(tasks[0].loss, Squared):
         work, data = work.robust, data.robust
