@@ -6,8 +6,14 @@ from jaxlin.core.proximal import proximal
 from jaxlin.core.running import Running
 from jaxlin.core.solution import Solution
 from jaxlin.core.solve import objective, path, solve
+from jaxlin.estimators.cox import CoxRegressor
+from jaxlin.estimators.general import GeneralClassifier, GeneralRegressor
+from jaxlin.estimators.grouped import GroupLasso
 from jaxlin.estimators.incremental import Incremental
+from jaxlin.estimators.negative_binomial import NegativeBinomialRegressor
+from jaxlin.estimators.strength import alpha_max
 from jaxlin.estimators.sweep import Sweep, sweep
+from jaxlin.estimators.sweep_cv import SweepCV
 from jaxlin.inference import Summary, summary
 from jaxlin.linear_model import *  # noqa: F403
 from jaxlin.runtime.sharding import shard_rows
@@ -15,11 +21,18 @@ from jaxlin.svm import *  # noqa: F403
 
 __version__ = "0.1.0"
 __all__ = [
+    "CoxRegressor",
+    "GeneralClassifier",
+    "GeneralRegressor",
+    "GroupLasso",
     "Incremental",
+    "NegativeBinomialRegressor",
     "Running",
     "Solution",
     "Summary",
     "Sweep",
+    "SweepCV",
+    "alpha_max",
     "design",
     "losses",
     "lstsq",

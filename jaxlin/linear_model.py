@@ -1,6 +1,8 @@
 """The estimators under the module name that scikit-learn gives them."""
 
+from jaxlin.estimators.functions import enet_path, lasso_path, ridge_regression
 from jaxlin.estimators.glm import GammaRegressor, PoissonRegressor, TweedieRegressor
+from jaxlin.estimators.grouped import MultiTaskElasticNet, MultiTaskLasso
 from jaxlin.estimators.least_squares import (
     ElasticNet,
     Lasso,
@@ -24,6 +26,8 @@ __all__ = [
     "LinearRegression",
     "LogisticRegression",
     "LogisticRegressionCV",
+    "MultiTaskElasticNet",
+    "MultiTaskLasso",
     "Perceptron",
     "PoissonRegressor",
     "QuantileRegressor",
@@ -33,4 +37,7 @@ __all__ = [
     "SGDClassifier",
     "SGDRegressor",
     "TweedieRegressor",
+    "enet_path",
+    "lasso_path",
+    "ridge_regression",
 ]

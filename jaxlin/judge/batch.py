@@ -162,7 +162,7 @@ def vouch(
                         converged=True, optimality=optimality, gap=gap
                     )
 
-    if type(tasks[0].loss) is Squared and tasks[0].penalty.separable:
+    if type(tasks[0].loss) is Squared and tasks[0].penalty.is_plain:
         if "moments" in vars(work):
             attempt(work, _Batch.from_sums, work.design.size)
         if len(good) < len(fits) and not stacked:

@@ -31,7 +31,7 @@ def take(rung: Rung, data: Data, tasks: list[Task], tick: Tick) -> list[Fit] | N
     elif rung.solver == "normal-equations":
         require_memory(data.matrix.shape[1], f"solver={tasks[0].method!r}")
         placed = enumerate(fit_ridges(data, tasks))
-    elif rung.solver in _LASSOS and rung.start is None and tasks[0].penalty.separable:
+    elif rung.solver in _LASSOS and rung.start is None and tasks[0].penalty.is_plain:
         placed = fit_lassos(rung, data, tasks)
     else:
         placed = enumerate(fit_iteratively(rung, data, tasks))

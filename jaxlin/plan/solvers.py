@@ -4,6 +4,7 @@ from jaxlin import solvers
 from jaxlin.backend import Array
 from jaxlin.plan.table import Rung
 from jaxlin.reductions.near_kinks import NearKinks
+from jaxlin.reductions.reweighting import Reweighted
 from jaxlin.solvers.interior import InteriorPoint
 
 _SOLVERS: dict[str, solvers.Solver] = {
@@ -42,4 +43,7 @@ def solver_of(
     most = min(most, rung.patience or most)
     if "near kinks" in rung.reductions:
         solver = NearKinks(inner=solver)
-    return solver.replace(tol=tol, max_iter=most)
+    solver = solver.replace(tol=tol, max_iter=most)
+    if "reweighting" in rung.reductions:
+        return Reweighted(tol, max_iter or Reweighted.max_iter, solver)
+    return solver

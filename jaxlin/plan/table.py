@@ -60,6 +60,11 @@ def plan(t: Traits) -> Plan:
     # Nothing is stronger than the augmented Lagrangian for such a pair.
     accurate = () if (t.loss, t.penalty) == ("kinked", "user") else (Rung("accurate"),)
     repairs = [Rung("barrier")] if t.edge else []
+    if not t.convex:
+        solver, reductions, *_ = _iterative(t)
+        return Plan(
+            (Rung(solver, ("reweighting", *reductions)),), (*repairs, *accurate)
+        )
     if t.place == "trace":
         return Plan((_traced(t),), (*repairs, *accurate))
     routes = [Rung("mixed-precision")] if _suits_float32(t) else []
@@ -214,7 +219,10 @@ def _suits_screening(t: Traits) -> bool:
 
 
 def _suits_working_set(t: Traits) -> bool:
-    width, sparsifies = t.columns + t.intercept, t.penalty in ("l1", "user")
+    width, sparsifies = (
+        t.columns + t.intercept,
+        t.selects and t.penalty in ("l1", "user"),
+    )
     if t.place == "trace":
         wide = (
             t.loss == "squared"

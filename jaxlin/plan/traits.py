@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxlin.design import Design, Matrix
-from jaxlin.losses import Loss, Multinomial, PiecewiseLinear, Squared
+from jaxlin.losses import Loss, PiecewiseLinear, Squared
 from jaxlin.problem.accurate import is_wide
 from jaxlin.problem.data import Data
 from jaxlin.problem.hessian import cheaper_form
@@ -35,6 +35,11 @@ class Traits(NamedTuple):
     fits: int = 1
     apart: bool = False  # there are several targets, with one penalty each
     needs_sums: bool = False  # a spectrum or other fits want them in float64
+    #: Of the penalty, for both front ends.
+    selects: bool = (
+        True  # unless smooth or only bounds, it may leave few columns in use
+    )
+    convex: bool = True
 
     @classmethod
     def of_problem(cls, problem: Problem) -> "Traits":
@@ -43,9 +48,8 @@ class Traits(NamedTuple):
     @classmethod
     def of_tasks(cls, data: Data, tasks: list[Task]) -> "Traits":
         """For tasks of one `kind`."""
-        design, first = data.design, tasks[0]
-        if isinstance(first.loss, Multinomial):
-            design = design.replace(outputs=first.loss.n_classes)
+        first = tasks[0]
+        design = data.design_for(first.loss, first.target)
         stack = len(first.target) if isinstance(first.target, range) else 1
         distinct = len(tasks) > 4 and len({task.target for task in tasks}) == len(tasks)
         rest = (
@@ -77,13 +81,15 @@ class Traits(NamedTuple):
             loss.has_edge,
             _penalty(penalty),
             *rest,
+            selects=penalty.selects,
+            convex=penalty.convex,
         )
 
 
 def kind(task: Task) -> tuple[object, ...]:
     """Tasks of one kind share a plan, and their penalties can be stacked."""
     p = task.penalty
-    absent = p.separable, p.l1 is None, p.lower is None, p.upper is None
+    absent = type(p), p.l1 is None, p.lower is None, p.upper is None
     return type(task.loss), task.loss.has_edge, absent, task.method, task.max_iter
 
 

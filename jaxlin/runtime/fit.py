@@ -59,7 +59,7 @@ def fit_all(
         groups.setdefault(kind(task), []).append(i)
     fits: dict[int, Fit] = {}
     with fitting(data), contextlib.ExitStack() as stack:
-        if not tasks[0].penalty.separable:  # it is compiled
+        if not tasks[0].penalty.closed_form:  # it is compiled
             stack.enter_context(full_precision())
         for members in groups.values():
             if len(members) > 1:  # from strong penalties to weak, for the warm starts
