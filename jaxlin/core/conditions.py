@@ -69,7 +69,7 @@ class Conditions:
         if slopes is not None:
             self.rows = OnKinks(fixed, theta, z, slopes)
             slope = fixed.weight * slopes.sum(axis=0)
-        elif penalty.separable and (
+        elif penalty.closed_form and (
             2 * design.width > design.n_rows or fixed.loss.has_edge
         ):
             self.rows = Bending(fixed, z, self.bending)
@@ -81,14 +81,15 @@ class Conditions:
         self.squares = jnp.tile(fixed.moment("squares"), design.outputs or 1)
         self.slope = slope
         self.spread = (slope**2 / (fixed.weight + (fixed.weight == 0))).sum()
-        if not penalty.separable:
+        if not penalty.is_plain:
             typical = self.spread / (abs(local.value) + 1e-300) * fixed.weight
             least = typical * (1e-3 if slopes is None else 1)
             diagonal, gradient = (
                 design.squares(self.bending.diagonal() + least),
                 design.tdot(slope),
             )
-            tangent = penalty.tangent(theta, gradient, diagonal)
+            linearised = penalty.at_face if penalty.closed_form else penalty.tangent
+            tangent = linearised(theta, gradient, diagonal)
             self.tangent = tangent._replace(step=jnp.where(valid, tangent.step, 1))
             self.step = self.tangent.step
             self.nudge = jnp.where(
@@ -107,7 +108,7 @@ class Conditions:
             else (weighted_slope(problem, z), None)
         )
         gradient = problem.design.tdot(slope)
-        if not penalty.separable:
+        if not penalty.closed_form:
             point = theta - self.step * gradient + self.nudge
             return theta - penalty.prox(point, self.step), away
         held = theta
@@ -126,13 +127,13 @@ class Conditions:
         penalty: Any = fixed.penalty
         gauge = curvature.gauge(design, free & penalty.unheld())
         l2 = l2 + gauge
-        if not penalty.separable:
+        if not penalty.is_plain:
             hessian = Operator(design, curvature, None, gauge)
 
             def invert(ridge: Array, free: Array) -> LinearMap:
                 return factored_inverse(design, curvature, ridge + gauge, free)
 
-            respond = penalty.face_inverse(self.tangent, hessian.dot, invert, 1e-12)
+            respond = penalty.face_inverse(self.tangent, hessian, invert, 1e-12)
             return lambda pull: respond(pull)[0]
         if self.gram is None:
             return accurate_inverse(
@@ -180,10 +181,9 @@ class Conditions:
             shrinking = abs(unit * move).max() < 0.7 * abs(unit * last.move).max()
             going = refines & (unsettled | shrinking) & (last.count < _ROUNDS)
             left = 0 * pull
-            if penalty.separable:  # this takes back the errors of a stiff solve
-                left = only_if(
-                    going, lambda: pull - penalty.l2 * move - force(slopes), left
-                )
+            if penalty.closed_form:  # this takes back the errors of a stiff solve
+                bend = penalty.bend(self.theta)
+                left = only_if(going, lambda: pull - bend(move) - force(slopes), left)
             return _Round(move, slopes, left, rest, going, last.count + 1)
 
         first = _Round(0 * pull, 0 * miss, pull, miss, True, 1)
@@ -197,9 +197,9 @@ class Conditions:
         (side, miss), rows = sides, self.rows
         design, penalty = self.fixed.design, self.fixed.penalty
         direct, pulling = ~self.free, self.free
-        if not penalty.separable:
+        if not penalty.closed_form:
             direct, pulling = 1.0, 1 / self.step
-        if penalty.separable and penalty.lower is None and penalty.upper is None:
+        if penalty.closed_form and penalty.lower is None and penalty.upper is None:
             solved = respond(transposed, side, miss)
         elif transposed:
             move, slopes = respond(True, side, miss)

@@ -13,7 +13,7 @@ from jaxlin.design import Design, Matrix, widened
 from jaxlin.losses import Loss, PiecewiseLinear, SoftLabels, Squared
 from jaxlin.losses.cox import RiskSets, ranked, require_events, require_survival
 from jaxlin.penalties import Penalty, Separable
-from jaxlin.problem.by_prox import regulariser
+from jaxlin.problem.as_regulariser import known_to_hold, regulariser
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.sums import Sums
@@ -27,7 +27,7 @@ def as_penalty(penalty: Any, n_features: int) -> Penalty | None:
             f"but is {penalty!r}."
         )
     if not isinstance(penalty, Separable):
-        return penalty
+        return penalty and penalty.checked(n_features)
     numbers = {k: as_floats(v, k) for k, v in vars(penalty).items() if v is not None}
     for name, value in numbers.items():
         if value.shape not in ((), (n_features,)):
@@ -232,10 +232,10 @@ class Inputs(Frozen):
         # What no solver reads of these sums is not compiled.
         sums = Sums(squares=design.replace(outputs=None).squares(weight))
         penalty = given.regulariser()
-        if like is None or penalty.separable:
+        if like is None or penalty.closed_form:
             penalty = penalty.over(design, lambda: sums.squares)
         else:
-            penalty = like.penalty.replace(penalty=given.penalty)
+            penalty = like.penalty.with_numbers_of(penalty, design)  # type: ignore[attr-defined]
         loss = given.loss.on(y, weight)
         return Problem(design, y, weight, loss, penalty, offset, sums)
 
@@ -255,12 +255,13 @@ def _widened(value: Array) -> Array:
 
 def _are_apart(y: Array, loss: Loss, penalty: Penalty | None) -> bool:
     """Whether there are several outputs, each of which is a problem of its own."""
-    return y.ndim == 2 and not loss.n_outputs and isinstance(penalty, Separable | None)
+    joined = loss.n_outputs or (penalty is not None and penalty.joins_outputs)
+    return y.ndim == 2 and not joined
 
 
 def _known_strength(penalty: Penalty | None, alphas: Array) -> tuple[bool, bool]:
     if not isinstance(penalty, Separable):
-        return penalty is not None, penalty is None
+        return known_to_hold(penalty, alphas), penalty is None
     unbounded = penalty.replace(lower=None, upper=None)
     if is_traced(unbounded, alphas):
         return False, False

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.backend import Array, is_traced, static
+from jaxlin.backend import Array, from_host, is_traced, static
 from jaxlin.core.island import own_settings
 from jaxlin.losses import Cox, Derivatives, Loss, Multinomial, RiskSets, SoftLabels
 
@@ -37,6 +37,7 @@ class _OverOutputs(Loss):
     def __call__(self, z: Array, y: Array) -> Array:
         return self.loss(z, y)
 
+    @from_host
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         slope = jax.grad(lambda z: self.loss(z.T, y.T).sum())
 

@@ -50,13 +50,14 @@ def fit_traced(
     """As one batch. The data may differ in its weights, and the tasks in their numbers."""
     (data, first), tasks = parts[0], [task for _, task in parts]
     given = isinstance(data.offset, np.ndarray | jax.Array) and data.offset.ndim == 2
-    offsets = data.offset if given and not first.loss.n_outputs else None
+    apart = first.target is not None and not first.loss.n_outputs
+    offsets = data.offset if given and apart else None
 
     def fit(y: Array, offset: Array, weight: Array, terms: Any, start: Any) -> Any:
-        own = terms.on_intercept or (0.0, 0.0)
-        penalty = _Strengths(
-            1.0, terms.l1, terms.l2, *own, lower=terms.lower, upper=terms.upper
-        )
+        penalty, own = terms, terms.on_intercept or (0.0, 0.0)
+        if terms.is_plain:
+            bounds = {"lower": terms.lower, "upper": terms.upper}
+            penalty = _Strengths(1.0, terms.l1, terms.l2, *own, **bounds)
         init = start and Solution(start[0].T, start[1], None, None, None)
         rest = (
             weight,
@@ -87,7 +88,7 @@ def fit_traced(
     shared = None if data.offset is None else data.offset.T
     arguments: Any
     arguments, axes = zip(
-        (data.y, 0),
+        (data.y.T, None) if first.target is None else (data.y, 0),
         (shared, None) if offsets is None else (offsets, 0),
         _one_or_stacked([data.weight for data, _ in parts]),
         _one_or_stacked([task.penalty for task in tasks]),

@@ -16,7 +16,7 @@ from jaxlin.estimators.regressor import Regressor
 from jaxlin.estimators.training import Targets, Training
 from jaxlin.losses.cox import TIES, RiskSets, ranked, require_events, require_survival
 from jaxlin.problem.data import Data
-from jaxlin.problem.task import Task
+from jaxlin.problem.task import Fit, Task
 
 
 class Survival(Regressor):
@@ -46,7 +46,11 @@ class Survival(Regressor):
             return super()._read_targets(y, n_rows, weight, dtype)
         y = self._read_times(y, n_rows)
         require_events(y[:, 1], weight)
-        return Targets(y[:, 0], ranked(y)[None].astype(dtype), weight, 1)
+        return Targets(y, ranked(y)[None].astype(dtype), weight, 1)
+
+    def _store(self, training: Training, fits: list[Fit]) -> None:
+        y = training.y[:, 0] if self._has_hazards() else training.y
+        super()._store(training._replace(y=y), fits)
 
     def _score(self, y: Any, predicted: Array, weight: Any) -> float:
         if not self._has_hazards():

@@ -199,8 +199,13 @@ def _bound(
     def unless_proved(better: Callable[[], Bound]) -> Bound:
         return only_if((bound.gap > claim.goal) & xp.isfinite(objective), better, bound)
 
-    if not claim.penalty.separable:
-        return bound if brief else unless_proved(lambda: by_prox(design, dual, claim))
+    penalty = claim.penalty
+    if not penalty.separable:
+        if penalty.closed_form and penalty.selects:
+            bound = bound._replace(gap=by_penalty(design, dual, claim))
+        if brief and penalty.selects:
+            return bound
+        return unless_proved(lambda: by_prox(design, dual, claim))
     for rows in samples:
         some = design.gathered(rows), dual.rows(rows)
         bound = bound._replace(gap=by_newton(*some, claim).gap)
@@ -224,6 +229,10 @@ def judge(
     ended with. With `sigma`, the loss is Huber's over a scale that is fitted too.
     A `brief` judge refuses what it would take a search or the whole Hessian to accept.
     """
+    if not (given := problem.penalty).convex:  # θ is stationary if it minimises this
+        convex = given.majorant(theta)
+        found = judge(problem.replace(penalty=convex), theta, tol, slopes, sigma, brief)
+        return found._replace(objective=found.objective + given(theta) - convex(theta))
     xp, loss = namespace(theta), problem.loss
     kinked = isinstance(loss, PiecewiseLinear)
     floor, harmless = FLOORS[kinked or sigma is not None]

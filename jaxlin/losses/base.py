@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 
-from jaxlin.backend import Array, Frozen, namespace, promoting
+from jaxlin.backend import Array, Frozen, from_host, namespace, promoting
 
 Derivatives = tuple[Array, Array, Array]
 Kinks = list[tuple[Array, Array, Array]]
@@ -36,6 +36,7 @@ class Loss(Frozen):
                 namespace(z, y, *vars(self).values()).asarray(z), y
             )[0]
 
+    @from_host
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         """Each row's value and its first and second derivatives in `z`."""
         if type(self).__call__ is Loss.__call__:

@@ -3,7 +3,6 @@
 import itertools
 from typing import ClassVar, Self
 
-import jax
 import numpy as np
 
 from jaxlin.backend import Array, Frozen, fetch, kernel, namespace, ratio, stack_map
@@ -78,10 +77,14 @@ class Curvature(Frozen):
     def gram(self, design: Design, sample: int | None = None) -> Array:
         if not design.outputs:
             return sampled_gram(design, self.weight, sample)
-        grams = jax.lax.map(lambda w: sampled_gram(design, w, sample), self.weight)
-        return jax.scipy.linalg.block_diag(*grams)
+        xp = design.namespace()
+        grams = stack_map(xp, lambda w: sampled_gram(design, w, sample), self.weight)
+        own = np.eye(len(grams), dtype=grams.dtype)[:, None, :, None]
+        return (own * grams[:, :, None]).reshape(design.size, design.size)
 
     def active(self, design: Design) -> tuple[Design, Self]:
+        if self.weight.ndim > 1:  # the outputs share their rows
+            return design, self
         design, weight = design.active(self.weight)
         return design, self.replace(weight=weight)
 

@@ -120,7 +120,7 @@ def _with_free(space: RowSpace, data: Data, free: Array) -> RowSpace:
 
 def _row_space(data: Data, scale: Array) -> RowSpace | None:
     matrix, n = data.design.matrix, data.matrix.shape[0]
-    design = data.design.replace(intercept=data.intercept and data.centre)
+    design = data.design.replace(intercept=data.is_centred)
     basis = RowBasis.of(design, np.broadcast_to(scale, matrix.shape[1]))
     if basis.condition < data.design.eps**-0.22:
         return RowSpace.of(basis)
