@@ -116,6 +116,8 @@ class Shares(NamedTuple):
     rest: Array  # by block: the part of the hazard so far that earlier blocks have
     own: Array  # and the part that it has itself
     between: Array
+    lost: Array  # the weight of its events that the earlier blocks were expected to have
+    doubt: Array  # and the variance of that
 
 
 class RiskSets(Cox):
@@ -209,7 +211,8 @@ class RiskSets(Cox):
         within = share * (expected + among)[block]
         diagonal = share * ((expected + bend)[block] + (1 - share) * among[block])
         between = (rest * expected + bend) * self.felt
-        return value, slope, diagonal, Shares(block, share, within, rest, own, between)
+        shares = Shares(block, share, within, rest, own, between, lost, bend)
+        return value, slope, diagonal, shares
 
     def leaders(self) -> tuple[Array, Array]:
         """For each row, an event whose risk set holds it, and whether they are tied events.

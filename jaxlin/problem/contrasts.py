@@ -4,10 +4,10 @@ from typing import Self
 
 import numpy as np
 
-from jaxlin.backend import Array, add_at, kernel, namespace, stack_map
+from jaxlin.backend import Array, add_at, kernel, namespace, ratio, stack_map
 from jaxlin.design import Design
 from jaxlin.linalg.scans import carried, scale_rows, segment_sums
-from jaxlin.losses.cox import Shares
+from jaxlin.losses.cox import RiskSets, Shares
 from jaxlin.problem.curvature import Curvature
 
 _PIECE = 2**21  # entries in the predictions of several directions
@@ -85,6 +85,21 @@ def _times(move: Array, s: Shares) -> Array:
     pull -= scale_rows(s.own, carried(s.rest, pull, reverse=True))
     pull -= segment_sums(s.block, s.within, apart, len(s.own))
     return (s.within * apart.T + s.share * pull[s.block].T).astype(move.dtype)
+
+
+def score_residuals(sets: RiskSets, z: Array, weight: Array, values: Array) -> Array:
+    """Each row's weighted part of the score of the columns of `values`, as Therneau's."""
+    s, died = sets.weighted(z, weight)[3], sets.event * weight
+    (means, steps), deaths = _contrasts(values, s), add_at(s.block, died, len(s.own))
+    earlier, kept = means - steps, deaths - s.lost
+    apart, step = values - earlier[s.block], steps[s.block]
+    seen = scale_rows(died, apart - scale_rows(ratio(kept, deaths)[s.block], step))
+    due = scale_rows(kept[s.block], apart - step) + scale_rows(s.doubt[s.block], step)
+    # What it was expected to have of the later blocks' events.
+    centres = scale_rows(s.lost, earlier) + scale_rows(s.doubt, steps)
+    count, sums = (carried(s.rest, a, reverse=True)[s.block] for a in (s.lost, centres))
+    due += scale_rows(s.own[s.block], scale_rows(count, values) - sums)
+    return seen - scale_rows(s.share, due)
 
 
 class Paired(Contrasts):
