@@ -18,14 +18,14 @@ class Coded:
 
     `numbers` is (columns, rows), and lies in the columns `at`. `codes` is (rows,
     categories), and gives the column of each one, which lies within its category's span.
+    A level that `columns` has dropped gets a spare column, after the last.
     """
 
     def __init__(self, numbers: Array, at: Array, codes: Array, spans: Array) -> None:
         self.numbers, self.at, self.codes, self.spans = numbers, at, codes, spans
         self.shape = len(codes), len(at) + int(np.diff(spans).sum())
         self.dtype, self.entries = numbers.dtype, numbers.size + codes.size
-        width = len(at) + len(spans)
-        self._height = max(_BLOCK, 8 * self.shape[1]) // width + 1
+        self._height = max(_BLOCK, 8 * self.shape[1]) // (len(at) + len(spans) + 1) + 1
         self._parts: dict[tuple[int, int], Any] = {}
 
     @functools.cached_property
@@ -40,7 +40,7 @@ class Coded:
         key = span.start, span.stop
         if key not in self._parts:
             codes, (ones, pointers) = self.codes[span], self._pattern
-            shape = len(codes), self.shape[1]
+            shape = len(codes), self.shape[1] + len(self.spans)
             views = sparse.csr_array(shape), sparse.csc_array(shape[::-1])
             for view in views:
                 view.data, view.indices = ones[: codes.size], codes.ravel()
@@ -53,7 +53,8 @@ class Coded:
         if not w.any():
             return z
         w = w.astype(self.dtype, copy=False)
-        slopes, levels = w[..., self.at], np.ascontiguousarray(w.T)
+        spare = np.zeros((len(self.spans), *w.shape[:-1]), self.dtype)
+        slopes, levels = w[..., self.at], np.concatenate([w.T, spare])
 
         def fill(span: slice) -> None:
             effects = (self._part(span)[0] @ levels).T
@@ -71,7 +72,7 @@ class Coded:
                 self.numbers[:, span],
             )
             sums[self.at] = (numbers if power == 1 else numbers**2) @ r[..., span].T
-            return sums.T
+            return sums[: self.shape[1]].T
 
         total = add_up(term, self.shape[0], self._height)
         return (np.zeros((*r.shape[:-1], self.shape[1])) + total).astype(self.dtype)
@@ -92,16 +93,18 @@ class Coded:
                 4 * self._height,
             )
             gram[self.at], gram[:, self.at] = edge, np.transpose(edge)
+        counts = np.diff(self.spans)
+        own = np.subtract(self.codes.T, self.spans[:, :1], order="C", dtype=np.int32)
+        own, cells = np.minimum(own, counts, out=own), np.empty(n, np.intp)
         spans = [slice(*span) for span in self.spans]
-        own = np.subtract(self.codes.T, self.spans[:, :1], order="C", dtype=np.intp)
-        for a, rows in enumerate(spans):  # two categories meet in their cross table
-            np.fill_diagonal(
-                gram[rows, rows], np.bincount(own[a], weight, rows.stop - rows.start)
-            )
-            for b, columns in enumerate(spans[:a]):
-                table = gram[rows, columns]
-                cells = own[a] * table.shape[1] + own[b]
-                table[:] = np.bincount(cells, weight, table.size).reshape(table.shape)
+        for a, rows in enumerate(spans):
+            totals = np.bincount(own[a], weight, counts[a, 0] + 1)
+            np.fill_diagonal(gram[rows, rows], totals[:-1])
+            for b, columns in enumerate(spans[:a]):  # two meet in their cross table
+                height, width = counts[[a, b], 0] + 1
+                np.add(np.multiply(own[a], width, out=cells), own[b], out=cells)
+                table = np.bincount(cells, weight, height * width)
+                gram[rows, columns] = table = table.reshape(height, width)[:-1, :-1]
                 gram[columns, rows] = table.T
         return gram
 
@@ -117,23 +120,31 @@ class Coded:
         return self._with(self.numbers[:, index], self.codes[index])
 
     def columns(self, index: Array) -> Self | CSR:
-        place = np.full(self.shape[1], -1, self.codes.dtype)
+        index = np.asarray(index)
+        if (np.diff(index) <= 0).any():
+            return self._csr.columns(index)
+        spans, kept = np.searchsorted(index, self.spans), np.isin(self.at, index)
+        (live,) = np.nonzero(spans[:, 1] > spans[:, 0])
+        place = np.empty(self.shape[1] + len(spans), np.int32)
+        for spare, a in enumerate(live, len(index)):
+            place[slice(*self.spans[a])] = place[self.shape[1] + a] = spare
         place[index] = np.arange(len(index))
-        kept = place[self.at] >= 0
-        if (np.diff(index) > 0).all():
-            if kept.sum() == len(index):
-                return CSR.of(self.numbers[kept].T, self.dtype)
-            if (np.delete(place, self.at) >= 0).all():  # no level is dropped
-                spans = place[self.spans - [0, 1]] + [0, 1]
-                at, codes = place[self.at[kept]], place[self.codes]
-                return type(self)(self.numbers[kept], at, codes, spans)
-        return self._csr.columns(index)
+        codes = np.empty((self.shape[0], len(live)), np.int32)
+
+        def fill(span: slice) -> None:
+            codes[span] = place[self.codes[span][:, live]]
+
+        for_each(fill, len(codes), self._height)
+        numbers = self.numbers if kept.all() else self.numbers[kept]
+        return type(self)(numbers, place[self.at[kept]], codes, spans[live])
 
     def without_offsets(self, weight: Array) -> tuple[Self | CSR, Array]:
         """Subtract a typical value from columns whose mean would cancel their digits."""
         share = weight / weight.sum()
         mean, offset = self.tdot(share), np.zeros(self.shape[1], self.dtype)
-        if np.delete(mean, self.at).max() > 1 - 1e-5:  # codes cannot take a level off
+        if (
+            np.delete(mean, self.at).max(initial=0) > 1 - 1e-5
+        ):  # codes cannot take a level off
             return self._csr.without_offsets(weight)
         squares = np.einsum("ij,ij,j->i", self.numbers, self.numbers, share)
         far = mean[self.at] ** 2 > 0.999 * squares
@@ -153,7 +164,9 @@ class Coded:
         index[:, slots[len(self.at) :]] = self.codes
         kind = sparse.get_index_dtype(maxval=values.size)
         parts = values.ravel(), index.ravel(), width * np.arange(n + 1, dtype=kind)
-        return CSR(sparse.csr_array(parts, self.shape))
+        whole = sparse.csr_array(parts, (n, self.shape[1] + len(self.spans)))
+        whole.resize(self.shape)
+        return CSR(whole)
 
     def __getattr__(self, name: str) -> Any:
         """What is seldom asked for is left to a copy in compressed rows."""

@@ -109,6 +109,10 @@ class Matrix(Frozen):
         alone = not self.traced or max(map(shard_count, jax.tree.leaves(self))) == 1
         return alone and not self.sparse and self.device_array is None
 
+    def cancelling(self) -> list[Array]:
+        """Sets of columns that are known to add up to zero, as centred levels do."""
+        return []
+
     # Other forms of the same matrix.
 
     def rough(self) -> "Matrix":

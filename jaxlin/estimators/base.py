@@ -281,10 +281,6 @@ class LinearModel(Terms):
         if has_tracers(self.coef_, features, offset):
             with promoting():
                 return finish(self._linear_traced(features, offset))
-        if "_scoring_rows" in vars(self):
-            with full_precision():
-                z = to_host(self._linear(features, offset, *self._linear_map()))
-            return finish(z[vars(self)["_scoring_rows"]])
         if type(X) is np.ndarray or not is_device_array(X):
             return finish(self._linear(features, offset, *self._linear_map()))
         with jax.core.eval_context(), full_precision():

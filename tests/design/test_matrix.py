@@ -14,7 +14,7 @@ from sklearn.base import clone, is_classifier
 import jaxlin as jl
 from jaxlin import losses, penalties
 from jaxlin.backend import Array
-from jaxlin.design import EVERY, Matrix, store
+from jaxlin.design import EVERY, Matrix, coded, store
 from jaxlin.design.blocks import Blocks
 from jaxlin.devices import full_precision, to_host
 from tests.slow import slow_but
@@ -60,8 +60,19 @@ def factored(n, p, seed=0):
 RNG = np.random.default_rng(0)
 A = RNG.normal(size=(40, 6)) * (RNG.random((40, 6)) < 0.6)
 A[:, 2] = 0.1
+A[:, 3:5] = np.eye(3)[RNG.integers(3, size=40), :2]  # two of three levels
 WEIGHT = RNG.integers(0, 4, 40) / 60
+
+
+def with_codes(X):
+    codes = np.where(X[:, 3:5].any(axis=1), X[:, 4], 2)
+    return coded([*X.T[:3], codes, X[:, 5]], {3: 3}).columns(
+        np.array([0, 1, 2, 3, 4, 6])
+    )
+
+
 STORAGES = {
+    "numbers and codes": with_codes,
     "dense": lambda X: store(X, float),
     "blocks": lambda X: Blocks(X, np.zeros(6)),
     "blocks in fortran order": lambda X: Blocks(np.asfortranarray(X), np.zeros(6)),
@@ -128,6 +139,25 @@ def test_subsets_and_pieces(pair):
     same(matrix.some_columns(columns)(slice(1, 2)), X.T[[1]])
     matrix.piece(EVERY)[:] = 0  # a piece is the caller's own
     same(matrix.toarray(), X)
+
+
+@pytest.mark.parametrize("chosen", [range(11), [0, 2, 3, 5, 8], [4], [6, 7], [9, 1]])
+def test_several_categories_in_many_blocks(chosen):
+    n, chosen = 70_000, np.array(chosen)
+    a, b, c = RNG.integers([4, 5, 1], size=(n, 3)).T
+    x, weight = RNG.normal(size=n), RNG.random(n) / n
+    matrix = coded([a, x, b, c], {0: 4, 2: 5, 3: 1}).columns(chosen)
+    X = np.c_[np.eye(4)[a], x, np.eye(5)[b], c + 1][:, chosen]
+    for _ in range(2):  # then a subset of the subset
+        w = RNG.normal(size=(2, X.shape[1]))
+        same(matrix.dot(w), w @ X.T)
+        same(matrix.squares(weight), weight @ X**2)
+        same(matrix.gram(weight, False), X.T * weight @ X)
+        same(matrix.piece(slice(9)), X[:9])
+        centred = matrix.centred(weight)[0]
+        for group in centred.cancelling():
+            same(centred.columns(group).dot(np.ones(len(group))), np.zeros(n))
+        matrix, X = matrix.columns(np.arange(0, X.shape[1], 2)), X[:, ::2]
 
 
 def test_float32(pair):
@@ -216,7 +246,7 @@ def test_an_estimator_names_the_storage_that_is_made_for_solve():
 
 def test_nothing_outside_design_names_a_storage():
     root = Path(jl.__file__).parent
-    storages = {"Blocks", "CSR", "Dense", "Resident", "Shifted", "Tiled"}
+    storages = {"Blocks", "Coded", "CSR", "Dense", "Resident", "Shifted", "Tiled"}
     for path in set(root.rglob("*.py")) - set(root.glob("design/*.py")):
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         assert storages.isdisjoint(n.name for n in nodes if isinstance(n, ast.alias)), (

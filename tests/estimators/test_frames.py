@@ -282,3 +282,22 @@ def test_a_frame_with_a_traced_alpha():
 
     slope = (score(9.001) - score(8.999)) / 0.002
     assert jax.grad(score)(9.0) == pytest.approx(slope, 1e-5)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("alpha", [0, 1e-6])
+def test_many_levels_with_a_faint_penalty(alpha, nested):
+    rng, n = np.random.default_rng(0), 20_000
+    town = rng.integers(600, size=n)
+    county = town % 100 if nested else rng.integers(100, size=n)
+    frame = pd.DataFrame({"town": town, "county": county}).astype("category")
+    y = rng.poisson(np.exp(1 + np.cos(town) / 2 + np.sin(county) / 2))
+    model = jl.PoissonRegressor(alpha=alpha, tol=1e-7).fit(frame, y)
+    miss = (model.predict(frame) - y) / n
+    gradient = np.r_[np.bincount(town, miss), np.bincount(county, miss)]
+    assert_allclose(gradient, -alpha * model.coef_, atol=1e-8)
+    towns, counties = np.split(model.coef_, [600])
+    # What the data leave open, the least norm settles.
+    if nested:
+        assert_allclose(towns.reshape(6, 100).sum(axis=0), counties, atol=1e-3)
+    assert_allclose([towns.sum(), counties.sum()], 0, atol=1e-3)
