@@ -61,7 +61,8 @@ class Sparse(Shifted):
         if self.shift is not None:
             half = self.store.tdot(weight) - 0.5 * weight.sum() * self.shift
             cross = xp.outer(half, self.shift)
-            gram = gram - cross - cross.T
+            gram -= cross
+            gram -= cross.T
         border = xp.ones((int(ones), n), self.dtype)
         if extra is not None:
             border = xp.concatenate([border, extra])
@@ -69,6 +70,12 @@ class Sparse(Shifted):
             return gram
         edge = self.tdot(border * weight)
         return xp.block([[gram, edge.T], [edge, (border * weight) @ border.T]])
+
+    def cancelling(self) -> list[Array]:
+        shift = self._shift()
+        spans = [np.arange(*span) for span in getattr(self.store, "spans", ())]
+        groups = [span[shift[span] != 0] for span in spans]
+        return [own for own in groups if abs(shift[own].sum() - 1) < 1e3 * self.eps]
 
     def _shift(self) -> Array:
         return np.zeros(self.shape[1], self.dtype) if self.shift is None else self.shift

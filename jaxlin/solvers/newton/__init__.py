@@ -96,7 +96,7 @@ class NewtonSteps(Hessians):
             accuracy = clip(xp.sqrt(state.optimality), 0.05, 0.3)
             downhill = -gradient - penalty.l2 * theta
             if penalty.smooth:
-                direction = hessian.solve(downhill, penalty.l2, None, accuracy)
+                direction = self.direction(hessian, downhill, penalty.l2, accuracy)
                 target = theta + direction
             else:
                 model = Quadratic(hessian, theta, local.value, gradient, penalty)

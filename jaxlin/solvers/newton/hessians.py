@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxlin.backend import Array, LinearMap, branch, namespace, ratio
 from jaxlin.design import Design
+from jaxlin.linalg.conjugate_gradients import conjugate_gradients
+from jaxlin.problem.accurate import can_factor, steps_worth_a_factor
 from jaxlin.problem.curvature import Curvature, Softmax
 from jaxlin.problem.hessian import (
     Explicit,
@@ -20,6 +22,8 @@ from jaxlin.problem.problem import Local, Problem, Trial
 from jaxlin.solvers.base import State
 
 NEARLY_THERE = 0.03  # below this optimality the Hessian has all but stopped changing
+_SOLVES = 6  # that a factor may expect to serve
+_DEAR = 600  # products: a factor that costs as much as these is never formed
 
 
 class Memory(NamedTuple):
@@ -41,9 +45,37 @@ class Hessians:
     def __init__(self, problem: Problem, form: Form | None) -> None:
         self.design = design = problem.design
         self.form = form or cheaper_form(design)
+        self.may_factor = form is None and can_factor(design.size)
         self.sample = sample_size(design, 60) if self.form == "matrix" else None
         self.kept: LinearMap | None = None
         self.rounding_shows = False
+        self.factor: LinearMap | None = None
+
+    def direction(
+        self, hessian: Hessian, rhs: Array, ridge: Array, tol: Array
+    ) -> Array:
+        """The Newton step. Where products are too slow to find it, a factor takes over.
+
+        Nested categories do that. The factor then preconditions the later steps.
+        """
+        matrix, patience = self.design.matrix, _DEAR
+        by_products = isinstance(hessian, Operator) and self.may_factor
+        if by_products and matrix.sparse and not (matrix.traced or self.design.outputs):
+            patience = steps_worth_a_factor(self.design, hessian.curvature)
+        if patience >= _DEAR:
+            return hessian.solve(rhs, ridge, None, tol)
+        step, reached = conjugate_gradients(
+            lambda v: hessian.dot(v) + ridge * v,
+            self.factor or hessian.inverse(ridge),
+            rhs,
+            tol,
+            max(patience // _SOLVES, 8),
+        )
+        if reached and step.any():
+            return step
+        gram = hessian.curvature.gram(hessian.design)
+        self.factor = Explicit(gram, hessian.eps).inverse(ridge + hessian.damping)
+        return self.factor(rhs)
 
     def _gram(
         self, problem: Problem, curvature: Curvature, damping: Array, sample: int | None
