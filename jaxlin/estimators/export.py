@@ -17,10 +17,8 @@ from jaxlin.backend import Array
 from jaxlin.estimators import inputs
 from jaxlin.estimators.traced import has_tracers
 
-_RESULTS = (
-    "alpha_ alphas_ best_score_ dual_gap_ l1_ratio_ mse_path_ n_iter_ outliers_ rank_ "
-    "scale_ singular_ t_"
-).split()
+_RESULTS = {"alpha_", "alphas_", "l1_ratio_", "best_score_", "mse_path_", "dual_gap_"}
+_RESULTS |= {"n_iter_", "t_", "outliers_", "scale_", "rank_", "singular_"}
 _RENAMED = {"log": "log_loss", "squared_loss": "squared_error"}
 _PREDICTING = "predict", "predict_proba", "decision_function"
 
@@ -33,7 +31,7 @@ def to_sklearn(model: Any) -> Any:
     if model._offset_at is not None:  # a feature whose coefficient is one
         coef = np.insert(coef, model._place(model._offset_at), 1, axis=-1)
     twin = _unfitted(source)
-    for name in set(_RESULTS) & set(vars(source)):
+    for name in _RESULTS & set(vars(source)):
         setattr(twin, name, copy.deepcopy(getattr(source, name)))
     if is_classifier(model):
         if coef.ndim == 1 and hasattr(model, "_uses_softmax") and model._uses_softmax():

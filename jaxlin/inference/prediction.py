@@ -27,6 +27,7 @@ class Prediction(Table):
     ----------
     mean, std_error : (rows,), or (rows, classes) with more than two classes
         A classifier's mean is a probability; with two classes, that of the second.
+        Cox's is the log hazard ratio against a row of zeros and reference levels.
     interval : the same, with a last axis for the lower and upper ends
         For the mean. It is found before the link, so it keeps to the mean's range.
     observation_interval
@@ -80,8 +81,11 @@ class Predictor(NamedTuple):
         theta = data.design.unknowns(coef, intercept, data.shift)
         link = "logit" if loss.of_labels else getattr(loss, "link", "log")
         link = "normal" if isinstance(loss, Squared) else link
+        shift = data.shift
+        if data.relative:  # against a row of zeros and first levels
+            link, shift = "identity", 0 * shift
         return cls(
-            steps, terms, data.intercept, data.shift, theta, rows.basis.root, link
+            steps, terms, data.intercept, shift, theta, rows.basis.root, link
         )
 
     def predict(

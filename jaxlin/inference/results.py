@@ -12,6 +12,8 @@ from jaxlin.inference.prediction import Prediction
 from jaxlin.inference.table import Table
 
 _STATISTICS = {
+    "n_events": "{:.10g} events",
+    "overdispersion": "variance = mean + {:.5g}·mean²",
     "log_likelihood": "log-likelihood {:.7g}",
     "aic": "AIC {:.7g}",
     "bic": "BIC {:.7g}",
@@ -54,9 +56,11 @@ class Summary(Table):
     r_squared, pseudo_r_squared
         The share of the null deviance that is explained: the first for least squares,
         the second for other models.
+    overdispersion, overdispersion_std_error
+        A negative binomial's `dispersion_`, and its error if that was fitted.
     test : {"t", "z"}
         Whether the statistic is referred to Student's or to the normal distribution.
-    model, classes, errors, level, n_observations, n_groups, df_residual
+    model, classes, errors, level, n_observations, n_groups, n_events, df_residual
     """
 
     model: str
@@ -82,6 +86,9 @@ class Summary(Table):
     null_deviance: float | None = None
     r_squared: float | None = None
     pseudo_r_squared: float | None = None
+    n_events: float | None = None
+    overdispersion: float | None = None
+    overdispersion_std_error: float | None = None
     #: B and a well-conditioned C, with B·C·Bᵀ the covariance.
     _factors: Any = None
     _predictor: Any = None

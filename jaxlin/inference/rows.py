@@ -17,21 +17,14 @@ from jaxlin.problem.task import Task
 from jaxlin.runtime.fit import fit_all
 
 
-def linear_predictor(data: Data, loss: Loss, coef: Array, intercept: Array) -> Array:
-    """As `loss` takes it. A softmax's coefficients are relative to its first class."""
-    z = data.design.dot(data.design.unknowns(coef, intercept, data.shift))
-    z = np.vstack([0 * z[0], z]) if isinstance(loss, Multinomial) else z[0]
-    return z if data.offset is None else z + data.offset
-
-
 class Rows:
     """Matrices are sums over the rows, in the coordinates of `basis`.
 
     `count` is the number of observations that each row stands for.
     """
 
-    #: Unknowns beside the coefficients, such as a dispersion that is fitted with them.
-    others = 0
+    #: Whether a row's pull on the fit is its own, so that HC2 and HC3 can undo it.
+    has_leverage = True
 
     def __init__(
         self,
@@ -46,7 +39,10 @@ class Rows:
         self.outputs, self.names = len(fit[0]), names
         self.weight = weight = data.shares * data.total
         self.each = np.where(count > 0, 1 / count, 0)
-        z = linear_predictor(data.robust, loss, *fit)
+        self.size = float(count.sum())  # the sample's, for BIC
+        z = data.robust.design.dot(data.design.unknowns(*fit, data.robust.shift))
+        z = np.vstack([0 * z[0], z]) if isinstance(loss, Multinomial) else z[0]
+        z = z if data.offset is None else z + data.offset
         # A row of zero weight must not count even where its loss would overflow.
         self.z = np.where(weight > 0, z, z[..., weight.argmax(), None])
         self._differentiate()
@@ -59,6 +55,10 @@ class Rows:
         self._expected = self._observed
         if not self.loss.of_labels:  # the curvature is linear in y
             self._expected = self.loss.derivatives(self.z, self.model._mean(self.z))[2]
+
+    @property
+    def unknowns(self) -> int:
+        return self.data.design.width * self.outputs
 
     def expected(self, a: int, b: int) -> Array:
         """Each row's weighted curvature between two outputs."""
@@ -87,13 +87,16 @@ class Rows:
     def gradient(self) -> Array:
         return self.basis.gradient(self.slope)
 
-    def pearson(self) -> float:
-        variance = self.expected(0, 0)
-        return float((self.slope[0] ** 2 / variance).sum(where=variance > 0))
+    def pearson(self) -> float | None:
+        """Pearson's χ² over the residual degrees of freedom."""
+        if self.loss.of_labels:
+            return None
+        variance, df = self.expected(0, 0), self.size - self.data.design.width
+        return float((self.slope[0] ** 2 / variance).sum(where=variance > 0) / df)
 
-    def scores(self, slope: Array, rows: Array) -> Array:
+    def scores(self, rows: Array) -> Array:
         """Each row's part of the gradient, shaped (unknowns, rows)."""
-        scores = slope[:, None, rows] * self.basis.coordinates(rows)
+        scores = self.slope[:, None, rows] * self.basis.coordinates(rows)
         return scores.reshape(-1, len(rows))
 
     def scatter(self, power: float = 0.0) -> Array:
@@ -114,13 +117,15 @@ class Rows:
 
     def clustered(self, codes: Array) -> Array:
         """The scatter of the groups' total scores."""
-        scores = functools.partial(self.scores, self.slope)
-        return scatter_of_sums(self.data, scores, len(self.inverse), codes)
+        return scatter_of_sums(self.data, self.scores, len(self.inverse), codes)
 
     def correction(self, groups: float) -> float:
         """For a scatter of so many groups' scores, which the fit has made too small."""
-        n = self.count.sum()
-        return groups / (groups - 1) * (n - 1) / (n - len(self.inverse) - self.others)
+        return groups / (groups - 1) * (self.size - 1) / (self.size - self.unknowns)
+
+    def extras(self, covariance: Array) -> dict[str, Any]:
+        """The fields of a `Summary` that only this kind of model has."""
+        return {}
 
     def log_likelihood(self, dispersion: float) -> float | None:
         """None where the loss is not that of a distribution with a known density."""
@@ -134,7 +139,7 @@ class Rows:
             best = precision * (special.xlogy(y, y) - y - special.gammaln(y + 1))
         else:
             if isinstance(self.loss, Squared):  # at the variance's own maximum
-                dispersion = 2 * self.value / self.count.sum()
+                dispersion = 2 * self.value / self.size
             power = self.model._family()[0] if hasattr(self.model, "_family") else 0
             best = _tweedie_at_its_mean(y, power, dispersion / precision)
         if best is None or not dispersion:

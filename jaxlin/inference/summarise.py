@@ -10,6 +10,10 @@ from jaxlin.backend import Array
 from jaxlin.design import store
 from jaxlin.devices import full_precision, to_host
 from jaxlin.estimators import inputs
+from jaxlin.estimators.cox import CoxRegressor
+from jaxlin.estimators.negative_binomial import NegativeBinomialRegressor
+from jaxlin.inference.cox import CoxRows
+from jaxlin.inference.negative_binomial import CountRows, JointRows
 from jaxlin.estimators.glm import DevianceModel, PoissonRegressor
 from jaxlin.estimators.incremental import Incremental
 from jaxlin.estimators.least_squares import ElasticNet, LinearRegression, Ridge
@@ -21,13 +25,13 @@ from jaxlin.inference.contrasts import Contrasts
 from jaxlin.inference.prediction import Predictor
 from jaxlin.inference.results import Summary
 from jaxlin.inference.rows import Rows
-from jaxlin.losses import Loss, Multinomial, Squared
+from jaxlin.losses import Loss, Multinomial, NegativeBinomial, Squared
 from jaxlin.problem.data import Data
 from jaxlin.problem.hessian import fits_in_memory
 from jaxlin.runtime.fit import fitting
 
-_KINDS = LinearRegression, Ridge, ElasticNet, LogisticRegression, DevianceModel
-_KNOWN_DISPERSION = LogisticRegression, PoissonRegressor
+_KINDS = LinearRegression, Ridge, ElasticNet, LogisticRegression, DevianceModel, CoxRegressor
+_KNOWN_DISPERSION = PoissonRegressor, NegativeBinomialRegressor
 _ERRORS = "classical", "HC0", "HC1", "HC2", "HC3", "cluster"
 _LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
 
@@ -53,7 +57,8 @@ def summary(
     ----------
     model : fitted estimator, or a pipeline that ends in one
         `LinearRegression`; `LogisticRegression(penalty=None)`; or, with `alpha=0`,
-        `Ridge`, `Lasso`, `ElasticNet` or the Poisson, gamma or Tweedie regressor.
+        `Ridge`, `Lasso`, `ElasticNet`, or the Poisson, negative binomial, gamma,
+        Tweedie or Cox regressor.
     X, y, sample_weight, offset
         What the model was fitted to.
     errors : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster"}
@@ -87,20 +92,23 @@ def summary(
         if weights == "frequency" and given is not None:
             count = count * given
         ways = [] if groups is None else read_groups(groups, count > 0)
-        terms = Contrasts.of(columns, data.matrix, count > 0, data.intercept)
+        terms = Contrasts.of(columns, data.matrix, count > 0, data.is_centred)
         data = data.replace(matrix=terms.matrix(data.matrix))
         coef, intercept = terms.coefficients(*_coefficients(fitted, loss))
         n, width = float(count.sum()), data.design.width
         _check_size(n, width, len(coef))
         data.squares()  # checks the values
-        rows = Rows(fitted, loss, data, count, (coef, intercept), terms.names)
-        pearson = rows.pearson() / (n - width) if len(coef) == 1 else None
-        dispersion = 1.0 if isinstance(fitted, _KNOWN_DISPERSION) else pearson
+        kind = _kind_of_rows(fitted, errors)
+        rows = kind(fitted, loss, data, count, (coef, intercept), terms.names)
+        pearson = rows.pearson()
+        known = pearson is None or isinstance(fitted, _KNOWN_DISPERSION)
+        dispersion: Any = 1.0 if known else pearson
         _require_optimum(rows, dispersion, coef, intercept)
         inner = _covariance(rows, errors, dispersion, ways)
-        statistics = _statistics(rows, dispersion)
+        statistics = _statistics(rows, dispersion) | rows.extras(inner)
     estimate = np.column_stack([intercept, coef]) if data.intercept else coef
     back = rows.basis.to_model_units(len(coef))
+    inner = inner[: len(back), : len(back)]
     steps = Steps(copy.deepcopy(steps.transformers), fitted)
     return Summary(
         model=type(fitted).__name__,
@@ -117,7 +125,7 @@ def summary(
         columns=["intercept"] * data.intercept + terms.owners,
         references=terms.references,
         n_groups=tuple(count_groups(codes, count > 0) for _, codes in ways[:2]),
-        pearson_dispersion=None if loss.of_labels else pearson,
+        pearson_dispersion=pearson,
         **statistics,
         _factors=(back, inner),
         _predictor=Predictor.of(steps, terms, rows, coef, intercept),
@@ -142,9 +150,9 @@ def _check_arguments(
         raise ValueError(f"level must be between 0 and 1, like 0.95, not {level!r}.")
     if not isinstance(model, (*_KINDS, Incremental)):
         raise ValueError(
-            "summary needs an unpenalised least-squares, logistic, Poisson, gamma or "
-            f"Tweedie estimator of jaxlin's, not {type(model).__module__}."
-            f"{type(model).__name__}."
+            "summary needs an unpenalised least-squares, logistic, Poisson, negative "
+            "binomial, gamma, Tweedie or Cox estimator of jaxlin's, not "
+            f"{type(model).__module__}.{type(model).__name__}."
         )
 
 
@@ -174,8 +182,10 @@ def _read(
     elif outputs > 1 or model._linear_map()[1].size > 1:
         raise ValueError("summary takes one target. Fit and summarise each by itself.")
     offset = inputs.read_offset(to_host(offset), n, outputs, float)
-    intercept = bool(model.fit_intercept)
-    return Data(store(X, float), targets, weight, offset, intercept), given
+    relative = isinstance(model, CoxRegressor)
+    intercept = bool(model.fit_intercept) and not relative
+    data = Data(store(X, float), targets, weight, offset, intercept, relative=relative)
+    return data, given
 
 
 def _plain_loss(model: Any, data: Data, errors: str) -> Loss:
@@ -205,7 +215,21 @@ def _plain_loss(model: Any, data: Data, errors: str) -> Loss:
             "With class_weight the loss is not a likelihood, so classical errors do not "
             "hold. Use robust ones, such as errors='HC1'."
         )
+    if isinstance(model, NegativeBinomialRegressor):
+        return NegativeBinomial(model.dispersion_)
     return task.loss
+
+
+def _kind_of_rows(model: Any, errors: str) -> type[Rows]:
+    kind = CoxRows if isinstance(model, CoxRegressor) else Rows
+    if isinstance(model, NegativeBinomialRegressor):
+        kind = JointRows if model.dispersion is None and model.dispersion_ else CountRows
+    if errors in _LEVERAGE_POWER and not kind.has_leverage:
+        raise ValueError(
+            f"The rows of this {type(model).__name__} have no leverage of their own, so "
+            f"{errors} is undefined. Use errors='HC1'."
+        )
+    return kind
 
 
 def _check_size(n: float, width: int, outputs: int) -> None:
@@ -281,8 +305,7 @@ def _statistics(rows: Rows, dispersion: float) -> dict[str, Any]:
             null = rows.weight @ rows.data.response[0] ** 2
         found["r_squared"] = float(1 - deviance / null)
     if (value := rows.log_likelihood(dispersion)) is not None:
-        unknowns = len(rows.inverse) + rows.others
         found["log_likelihood"] = value
-        found["aic"] = 2 * unknowns - 2 * value
-        found["bic"] = float(np.log(rows.count.sum())) * unknowns - 2 * value
+        found["aic"] = 2 * rows.unknowns - 2 * value
+        found["bic"] = float(np.log(rows.size)) * rows.unknowns - 2 * value
     return found
