@@ -1,5 +1,7 @@
 """Redraw the pictures in docs/images: python docs/make_images.py"""
 
+import contextlib
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,8 @@ from sklearn.datasets import load_diabetes, load_iris
 
 import jaxlin as jl
 
-IMAGES = Path(__file__).parent / "images"
+IMAGES = Path(__file__).resolve().parent / "images"
+EXAMPLE = IMAGES.parents[1] / "examples" / "doctor_visits.py"
 
 X, y = load_diabetes(return_X_y=True, as_frame=True)
 ax = jl.plot.paths(jl.sweep(jl.Lasso(), X, y, alpha=np.geomspace(0.002, 3, 200)))
@@ -27,3 +30,6 @@ X, y = iris.data.iloc[:, :2], iris.target_names[iris.target]
 jl.plot.boundaries(jl.LogisticRegression().fit(X, y), X, y, ax=axes[1, 1])
 axes[1, 1].set_title("boundaries")
 figure.savefig(IMAGES / "gallery.png", dpi=80)
+
+with contextlib.chdir(IMAGES):
+    runpy.run_path(str(EXAMPLE))

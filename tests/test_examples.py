@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -28,6 +29,17 @@ def test_main(run):
     assert shown["best R² of the sweep"] > 0.4
     assert shown["accuracy on held-out rows"] > 0.93
     assert shown["distance from the optimum"] < 1e-4
+
+
+def test_doctor_visits(run, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    shown = run("doctor_visits")
+    assert 3 < shown["columns kept"] < shown["columns offered"]
+    assert shown["D² on the other half"] > 0.08
+    assert shown["clustered errors over classical ones"] > 2
+    assert shown["largest difference"] < 1e-9
+    assert (tmp_path / "visits.png").stat().st_size > 10_000
 
 
 def test_few_shot(run):

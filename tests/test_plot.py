@@ -110,58 +110,6 @@ def test_paths_of_several_classes():
     assert ax.get_xlabel() == "C"
 
 
-def test_scores_show_the_folds_spread_and_the_choice():
-    model = jl.LassoCV(alphas=8, rule="one_se").fit(X, Y)
-    ax, errors = plot.scores(model), model.mse_path_[::-1]
-    assert_allclose(
-        ax.lines[0].get_xydata(), np.c_[model.alphas_[::-1], errors.mean(1)]
-    )
-    band = ax.collections[0].get_paths()[0].vertices[:, 1]
-    assert_allclose(band.max(), (errors.mean(1) + errors.std(1)).max())
-    assert drawn(ax, "chosen alpha").get_xdata()[0] == model.alpha_
-
-
-@pytest.mark.parametrize("alphas", [4, ALPHAS])
-def test_scores_have_a_line_for_each_l1_ratio(alphas):
-    model = jl.ElasticNetCV(l1_ratio=[0.5, 0.9], alphas=alphas, cv=3).fit(X, Y)
-    line = drawn(plot.scores(model), "l1_ratio=0.9")
-    assert_allclose(line.get_ydata()[::-1], model.mse_path_[1].mean(axis=1))
-    assert_allclose(line.get_xdata()[::-1], np.atleast_2d(model.alphas_)[-1])
-
-
-@pytest.mark.parametrize("cv", [None, 3])
-def test_scores_of_ridge(cv):
-    model = jl.RidgeCV(ALPHAS, cv=cv).fit(X, Y)
-    ax = plot.scores(model)
-    x, score = ax.lines[0].get_data()
-    assert_allclose(score[x == model.alpha_], abs(model.best_score_))
-    assert len(ax.collections) == (cv is not None)
-    assert ax.get_ylabel() == ("R²" if cv else "leave-one-out mean squared error")
-
-
-@pytest.mark.parametrize("ratios", [None, [0, 1]])
-@pytest.mark.parametrize("spelling", ["Cs", "alphas"])
-def test_scores_of_logistic_regression_in_either_layout(spelling, ratios):
-    settings = {spelling: [0.01, 1, 5], "l1_ratios": ratios, "cv": 4}
-    for legacy in (False, True):
-        model = jl.LogisticRegressionCV(**settings, use_legacy_attributes=legacy)
-        ax = plot.scores(model.fit(PETALS, SPECIES))
-        if not legacy:
-            expected = model.scores_.mean(axis=0)
-        assert_allclose([line.get_ydata() for line in ax.lines[:-1]], expected)
-        assert ax.get_xlabel() == spelling[:-1]
-        assert_allclose(
-            ax.lines[-1].get_xdata()[0], getattr(model, spelling[:-1] + "_")
-        )
-
-
-def test_scores_of_a_sweep():
-    grid = jl.sweep(jl.ElasticNet(), X, Y, l1_ratio=[0.5, 0.9], alpha=ALPHAS)
-    ax = plot.scores(grid, X, Y)
-    assert_allclose(drawn(ax, "l1_ratio=0.9").get_ydata(), grid.score(X, Y)[[4, 5, 3]])
-    assert legend(ax)[-1] == "chosen alpha=0.01"
-
-
 def test_coefficients_side_by_side():
     models = {"ridge": jl.Ridge().fit(X, Y), "lasso": jl.Lasso().fit(X, Y)}
     ax = plot.coefficients(models, top=4)

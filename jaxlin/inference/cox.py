@@ -8,8 +8,8 @@ import numpy as np
 from jaxlin.backend import Array
 from jaxlin.inference.covariance import invert
 from jaxlin.inference.rows import Rows
-from jaxlin.linalg.scans import carried, scale_rows, segment_sums
-from jaxlin.problem.contrasts import AtRisk
+from jaxlin.linalg.scans import segment_sums
+from jaxlin.problem.contrasts import AtRisk, score_residuals
 
 _PANEL = 2**23  # entries in the columns that are dense at a time
 
@@ -21,7 +21,9 @@ class CoxRows(Rows):
 
     def _differentiate(self) -> None:
         self.sets: Any = self.loss.on(self.data.y[0], self.weight)
-        value, slope, self._diagonal, self.shares = self.sets.weighted(self.z, self.weight)
+        value, slope, self._diagonal, self.shares = self.sets.weighted(
+            self.z, self.weight
+        )
         self.value, self.slope = float(value), slope[None]
         self.size = float(self.count @ self.sets.event)
 
@@ -37,7 +39,10 @@ class CoxRows(Rows):
 
     @functools.cached_property
     def inverse(self) -> Array:
-        times, design = AtRisk(self._diagonal, self.shares).times, self.basis.data.design
+        times, design = (
+            AtRisk(self._diagonal, self.shares).times,
+            self.basis.data.design,
+        )
         parts = [design.tdot(times(self._columns(panel))) for panel in self._panels()]
         return invert(np.vstack(parts) @ self.basis.root)
 
@@ -45,41 +50,19 @@ class CoxRows(Rows):
     def bread(self) -> Array:
         return self.inverse
 
-    def _residuals(self, values: Array) -> Array:
-        """Each row's part of the gradient along some columns (Lin and Wei, 1989).
-
-        It is the row's distance from each risk set's mean, times the events that it was
-        expected to have there less those that it had. The rows come first.
-        """
-        s, size = self.shares, len(self.shares.own)
-        died = self.sets.event * self.weight
-        deaths, excess = (np.bincount(s.block, v, size) for v in (died, self.slope[0]))
-        # By block: its events that earlier blocks were expected to have, and the reverse.
-        owed = s.own * (excess - np.cumsum(excess[::-1])[::-1])
-        lost, bend = owed - excess, s.between - s.rest * owed
-        means = segment_sums(s.block, s.share, values, size)
-        before = carried(s.rest, scale_rows(s.own, means))
-        steps = means - before
-        later = scale_rows(lost, before) + scale_rows(bend, steps)
-        later = scale_rows(s.own, carried(s.rest, later, reverse=True))
-        at_risk = scale_rows(owed, means) + scale_rows(bend, steps) - later
-        at_event = scale_rows(lost / (deaths + (deaths == 0)), steps)
-        return (
-            scale_rows(self.slope[0], values - means[s.block])
-            + scale_rows(s.share, at_risk[s.block])
-            - scale_rows(died, at_event[s.block])
-        )
-
     def clustered(self, codes: Array, factor: Any = 1.0) -> Array:
         def totals(panel: slice) -> Array:
-            residuals = self._residuals(self._columns(panel).T)
+            columns = self._columns(panel).T
+            residuals = score_residuals(self.sets, self.z, self.weight, columns)
             return segment_sums(codes, factor + 0 * self.z, residuals, codes.max() + 1)
 
         total = np.empty_like(self.inverse)
         for k, first in enumerate(panels := self._panels()):
             own = totals(first)
             for second in panels[k:]:
-                total[first, second] = own.T @ (own if second is first else totals(second))
+                total[first, second] = own.T @ (
+                    own if second is first else totals(second)
+                )
                 total[second, first] = total[first, second].T
         return total
 

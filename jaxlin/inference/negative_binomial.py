@@ -34,7 +34,9 @@ class JointRows(CountRows):
 
     def _slope_at(self, dispersion: float) -> Array:
         """Of each row's weighted loss, in the dispersion."""
-        found, due = NegativeBinomial(dispersion).dispersion_score(self.z, self.data.y[0])
+        found, due = NegativeBinomial(dispersion).dispersion_score(
+            self.z, self.data.y[0]
+        )
         return self.weight * (due - found)
 
     def _differentiate(self) -> None:
@@ -64,7 +66,9 @@ class JointRows(CountRows):
     def scatter(self, power: float = 0.0) -> Array:
         pull = self.each * self._last
         cross = self.basis.gradient(self.slope * pull)
-        return np.block([[super().scatter(), cross[:, None]], [cross, pull @ self._last]])
+        return np.block(
+            [[super().scatter(), cross[:, None]], [cross, pull @ self._last]]
+        )
 
     def extras(self, covariance: Array) -> dict[str, Any]:
         error = float(np.sqrt(covariance[-1, -1]))

@@ -84,9 +84,7 @@ class Predictor(NamedTuple):
         shift = data.shift
         if data.relative:  # against a row of zeros and first levels
             link, shift = "identity", 0 * shift
-        return cls(
-            steps, terms, data.intercept, shift, theta, rows.basis.root, link
-        )
+        return cls(steps, terms, data.intercept, shift, theta, rows.basis.root, link)
 
     def predict(
         self, X: Any, offset: Any, weight: Any, inner: Array, summary: Any

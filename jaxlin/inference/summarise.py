@@ -11,17 +11,17 @@ from jaxlin.design import store
 from jaxlin.devices import full_precision, to_host
 from jaxlin.estimators import inputs
 from jaxlin.estimators.cox import CoxRegressor
-from jaxlin.estimators.negative_binomial import NegativeBinomialRegressor
-from jaxlin.inference.cox import CoxRows
-from jaxlin.inference.negative_binomial import CountRows, JointRows
 from jaxlin.estimators.glm import DevianceModel, PoissonRegressor
 from jaxlin.estimators.incremental import Incremental
 from jaxlin.estimators.least_squares import ElasticNet, LinearRegression, Ridge
 from jaxlin.estimators.logistic import LogisticRegression
+from jaxlin.estimators.negative_binomial import NegativeBinomialRegressor
 from jaxlin.estimators.pipelines import Steps
 from jaxlin.estimators.traced import has_tracers
 from jaxlin.inference.clusters import count_groups, read_groups
 from jaxlin.inference.contrasts import Contrasts
+from jaxlin.inference.cox import CoxRows
+from jaxlin.inference.negative_binomial import CountRows, JointRows
 from jaxlin.inference.prediction import Predictor
 from jaxlin.inference.results import Summary
 from jaxlin.inference.rows import Rows
@@ -30,7 +30,14 @@ from jaxlin.problem.data import Data
 from jaxlin.problem.hessian import fits_in_memory
 from jaxlin.runtime.fit import fitting
 
-_KINDS = LinearRegression, Ridge, ElasticNet, LogisticRegression, DevianceModel, CoxRegressor
+_KINDS = (
+    LinearRegression,
+    Ridge,
+    ElasticNet,
+    LogisticRegression,
+    DevianceModel,
+    CoxRegressor,
+)
 _KNOWN_DISPERSION = PoissonRegressor, NegativeBinomialRegressor
 _ERRORS = "classical", "HC0", "HC1", "HC2", "HC3", "cluster"
 _LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
@@ -223,7 +230,9 @@ def _plain_loss(model: Any, data: Data, errors: str) -> Loss:
 def _kind_of_rows(model: Any, errors: str) -> type[Rows]:
     kind = CoxRows if isinstance(model, CoxRegressor) else Rows
     if isinstance(model, NegativeBinomialRegressor):
-        kind = JointRows if model.dispersion is None and model.dispersion_ else CountRows
+        kind = (
+            JointRows if model.dispersion is None and model.dispersion_ else CountRows
+        )
     if errors in _LEVERAGE_POWER and not kind.has_leverage:
         raise ValueError(
             f"The rows of this {type(model).__name__} have no leverage of their own, so "

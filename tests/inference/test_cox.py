@@ -80,7 +80,9 @@ def test_frequency_weights_repeat_rows_and_units_do_not_matter():
 def test_levels_are_compared_with_the_first():
     found = summarise(jl.CoxRegressor(**TIGHT), FRAME, TIED)
     dummies = np.c_[
-        np.eye(4)[FRAME.region.cat.codes, 1:], FRAME.age, np.eye(3)[FRAME.band.cat.codes, 1:]
+        np.eye(4)[FRAME.region.cat.codes, 1:],
+        FRAME.age,
+        np.eye(3)[FRAME.band.cat.codes, 1:],
     ]
     assert_matches(found, peer_of(TIED, dummies))
     assert found.wald_test("region").df == 3

@@ -28,7 +28,12 @@ def test_a_given_dispersion(ours, theirs):
     assert_matches(found, peer)
     assert_allclose(
         [found.aic, found.deviance, found.null_deviance, found.pearson_dispersion],
-        [peer.aic, peer.deviance, peer.null_deviance, peer.pearson_chi2 / peer.df_resid],
+        [
+            peer.aic,
+            peer.deviance,
+            peer.null_deviance,
+            peer.pearson_chi2 / peer.df_resid,
+        ],
         1e-6,
     )
     predicted = peer.get_prediction(A, offset=OFFSET).summary_frame()
