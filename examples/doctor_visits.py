@@ -51,7 +51,9 @@ lasso = jl.PoissonRegressor(l1_ratio=1, standardize=True, offset_column="log_yea
 search = jl.SweepCV(lasso, n_alphas=30, cv=GroupKFold(5), rule="one_se")
 search.fit(X1, y1, groups=person1)
 chosen = search.best_estimator_
-used = {name.split("[")[0] for name in np.compress(chosen.coef_, chosen.coef_names_)}
+used = {
+    name.split("[")[0] for name in np.compress(chosen.coef_ != 0, chosen.coef_names_)
+}
 kept = [name for name in X if name in used]
 print("A lasso, with the strongest penalty within one standard error of the best")
 print(f"  alpha: {chosen.alpha:.3f}")
