@@ -20,6 +20,7 @@ from jaxlin.backend import (
 from jaxlin.design import Design
 from jaxlin.linalg.cholesky import cho_solve, cholesky, solve_on
 from jaxlin.linalg.conjugate_gradients import conjugate_gradients
+from jaxlin.linalg.deflation import deflated
 from jaxlin.problem.curvature import Curvature, Softmax, sampled_gram
 
 #: "refined" is the operator, preconditioned by the matrix. Forming the matrix squares
@@ -152,6 +153,9 @@ class Operator(Frozen):
                 outsized = level * own / (1e4 * typical)
                 diagonal = np.where(ridge > 0, np.maximum(flat, outsized), diagonal)
         diagonal = diagonal + (diagonal == 0)
+        groups = self.design.matrix.cancelling()
+        if groups and free is None and not self.design.outputs:
+            return deflated(diagonal, ridge + self.damping, groups)
         return lambda rhs: rhs / diagonal
 
     def _class_by_class(self, ridge: Array) -> LinearMap:
