@@ -85,7 +85,7 @@ class CrossValidated(LinearModel):
 
     def _choose(self, trials: Trials, strength: Array) -> int:
         self.n_nonzero_ = trials.n_nonzero
-        return Curve.of(trials.scores).choose(self.rule, strength)
+        return int(Curve.of(trials.scores).choose(self.rule, strength))
 
     def _adopt(self, training: Training, model: Any) -> None:
         """Fit `model` to all the rows, and take its fitted attributes."""

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from jaxlin.backend import Array
 from jaxlin.estimators.least_squares import Ridge
-from jaxlin.estimators.least_squares_cv import ElasticNetCV
+from jaxlin.estimators.least_squares_cv import ElasticNetCV, MultiTaskElasticNetCV
 from jaxlin.estimators.logistic import LogisticRegression
 from jaxlin.estimators.strength import alpha_max
 from jaxlin.estimators.svm import LinearSVC
@@ -43,14 +43,17 @@ def enet_path(
     for name in "do_screening", "early_stopping":  # of scikit-learn's algorithm
         params.pop(name, None)
     y = y.toarray() if sparse.issparse(y) else y
-    kind = ElasticNetCV
     own = {"alphas": alphas, "n_alphas": n_alphas, "eps": eps, "l1_ratio": l1_ratio}
-    own |= {"precompute": precompute, "copy_X": copy_X, "positive": positive}
+    kind: Any = MultiTaskElasticNetCV
+    if len(np.shape(y)) < 2:
+        kind, own = ElasticNetCV, own | {"precompute": precompute, "positive": positive}
+    elif positive:
+        raise ValueError("positive=True is not allowed for multi-output (y.ndim != 1).")
     if unknown := params.keys() - (
         kind._table.keys() - {"fit_intercept", "cv", "rule"}
     ):
         raise ValueError(f"Unexpected parameters in params: {sorted(unknown)}.")
-    search = kind(fit_intercept=False, verbose=verbose, **own, **params)
+    search = kind(fit_intercept=False, verbose=verbose, copy_X=copy_X, **own, **params)
     models = search._path(X, y, weight)
     alphas, gaps = np.array([(m.alpha, m.dual_gap_) for m in models]).T
     found = alphas, np.stack([model.coef_ for model in models], axis=-1), gaps

@@ -19,7 +19,7 @@ from jaxlin.estimators.parameters import (
     integer,
     number,
 )
-from jaxlin.estimators.scoring import score_by
+from jaxlin.estimators.scoring import UNCHECKED, score_by, scorer_for
 from jaxlin.estimators.training import Training
 from jaxlin.estimators.validation import Trials, Validation
 
@@ -87,7 +87,10 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):  # type: ignore[misc]
         model = self._plain(LogisticRegression, penalty="auto")
         candidates = [model._copy(C=C, l1_ratio=ratio) for ratio in ratios for C in Cs]
         folds = Validation(training, model, self.cv)
-        trials = folds.run(self, candidates, self.scoring, keep=True)
+        scoring = self.scoring
+        if scoring not in (None, *UNCHECKED):  # as in scikit-learn, for any metric
+            scoring = scorer_for(scoring, model, every_class=True)
+        trials = folds.run(self, candidates, scoring, keep=True)
         index = self._choose(trials, np.tile(self.alphas_, len(ratios)))
         if self.refit:
             chosen = [candidates[index]]

@@ -1,5 +1,6 @@
 """The strengths between which a penalty matters: `alpha_max`, and grids down from it."""
 
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from jaxlin.estimators.base import LinearModel
 from jaxlin.estimators.inputs import traced_error
 from jaxlin.estimators.training import Training
 from jaxlin.runtime.fit import fitting
-from jaxlin.runtime.threshold import column_sizes, ridge_scales, threshold
+from jaxlin.runtime.threshold import scales_of, threshold
 
 _LEAST = np.finfo(float).resolution
 
@@ -85,19 +86,17 @@ def automatic(training: Training, model: Any, count: int) -> Array:
     """Strengths from one that leaves no model to one that hardly changes the fit."""
     pairs = training.tasks(at_strength(model, 1.0))
     (n, p), top = training.data.matrix.shape, largest(training, model)
+    sizes, scales = map(np.concatenate, zip(*starmap(scales_of, pairs), strict=True))
     if top == np.inf:
-        scales = np.concatenate([ridge_scales(*pair) for pair in pairs])
+        scales = scales if scales.size else np.ones(1)  # no column varies
         top = 100 * scales.sum() / len(pairs)  # the trace bounds every eigenvalue
         # A wide X shares its trace among as many eigenvalues as it has rows.
-        end = (
-            1e-4 * np.quantile(scales, 0.1)
-            if n > p
-            else 1e-3 * np.median(scales) * p / n
-        )
-        return descending(top, end / top, count)
-    if n <= p:  # as in glmnet: a weaker penalty would only interpolate
+        end = np.quantile(scales, 0.1) / 10 if n > p else np.median(scales) * p / n
+        return descending(top, 1e-3 * end / top, count)
+    if n <= p or not top:  # as in glmnet: a weaker penalty would only interpolate
         return descending(top, 1e-2, count)
-    # A column in smaller units enters as much later, so go on for whole decades more.
-    sizes = column_sizes(*pairs[0])
-    spread = sizes.max() / np.quantile(sizes, 0.1) if sizes.size else 1
-    return descending(top, 1e-3 / 10 ** np.floor(np.log10(spread)), count)
+    # Go on for whole decades while small columns have yet to enter, or a ridge is felt.
+    further = sizes.max() / np.quantile(sizes, 0.1) if sizes.size else 1
+    if scales.size:
+        further = max(further, top / np.quantile(scales, 0.1) / 10)
+    return descending(top, 1e-3 / 10 ** np.floor(np.log10(further)), count)

@@ -112,7 +112,7 @@ class SweepCV(MetaEstimatorMixin, BaseEstimator):
                 candidates = [model._copy(**point) for point in params]
                 trials = folds.run(model, candidates, settings.scoring)
             curve = Curve.of(trials.scores)
-            index = curve.choose(settings.rule, strengths(params))
+            index = int(curve.choose(settings.rule, strengths(params)))
             best = candidates[index]
             best._fit_models(training, [best], lambda: None)
         self.params_, self.best_index_, self.best_params_ = params, index, params[index]

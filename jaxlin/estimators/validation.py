@@ -166,7 +166,7 @@ class Validation:
         offset = _at(to_host(self.training.data.offset), test)
         quick = isinstance(scoring, str) and is_classifier(first)
         scorer = scores.UNCHECKED.get(scoring) if quick else None
-        scorer = scorer or scores.scorer_for(scoring, first, not self.plain)
+        scorer = scorer or scores.scorer_for(scoring, first)
         pairs: Any
         if scores.reads_features(scorer, first):
             X, apart = _rows(self.X, test), first._offset_at is None
@@ -197,7 +197,10 @@ def _rows(X: Any, rows: Array) -> Any:
 
 
 class Curve(NamedTuple):
-    """Each candidate's mean score over the folds, and that mean's standard error."""
+    """Each candidate's mean score over the folds, and that mean's standard error.
+
+    The candidates run along the last axis. Any other holds separate choices.
+    """
 
     mean: Array
     error: Array
@@ -205,23 +208,26 @@ class Curve(NamedTuple):
     @classmethod
     def of(cls, scores: Array) -> "Curve":
         """A fold on which no candidate has a score, as if it lacks a class, is left out."""
-        scored = ~np.isnan(scores).all(axis=1)
-        scores = scores[scored] if scored.any() else scores
-        count = len(scores)
+        mean, count = scores.mean(axis=0), len(scores)
+        if np.isnan(mean).all():
+            scored = ~np.isnan(scores).reshape(count, -1).all(axis=1)
+            if scored.any() and not scored.all():
+                return cls.of(scores[scored])
         with np.errstate(invalid="ignore"):
-            spread = scores.std(axis=0, ddof=min(count - 1, 1))
-        return cls(scores.mean(axis=0), spread / count**0.5)
+            spread = scores.std(axis=0, ddof=min(count - 1, 1), mean=mean[None])
+        return cls(mean, spread / count**0.5)
 
-    def choose(self, rule: str, strength: Array) -> int:
+    def choose(self, rule: str, strength: Array) -> Any:
         """By Breiman's rule, the best of the strongest within an error of the best."""
-        if np.isnan(self.mean).all():
+        if np.isnan(self.mean).all(axis=-1).any():
             warn(
                 "Every candidate scored NaN, so the first was taken. Use larger folds "
                 "or another scoring."
             )
-            return 0
-        best = int(np.nanargmax(self.mean))
-        if rule == "best" or not self.error[best] > 0:
-            return best
-        (near,) = np.nonzero(self.mean >= self.mean[best] - self.error[best])
-        return int(near[np.lexsort((-self.mean[near], -strength[near]))[0]])
+        mean = np.where(np.isnan(self.mean), -np.inf, self.mean)
+        best = mean.argmax(axis=-1, keepdims=True)
+        if rule == "one_se":
+            floor = np.take_along_axis(mean - np.nan_to_num(self.error), best, -1)
+            near = np.where(mean >= floor, strength, -np.inf)
+            best = np.lexsort((-mean, -near))
+        return best[..., 0][()]

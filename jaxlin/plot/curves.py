@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxlin.backend import Array
 from jaxlin.estimators.folds import CrossValidated
 from jaxlin.estimators.glm import DevianceModel
-from jaxlin.estimators.least_squares_cv import l1_strengths
+from jaxlin.estimators.net_search import l1_strengths
 from jaxlin.estimators.strength import strengths
 from jaxlin.estimators.sweep import Sweep
 from jaxlin.estimators.sweep_cv import SweepCV
@@ -104,7 +104,10 @@ def _draw(search: _Search, ax: Axes) -> Axes:
     ax.set_ylabel(search.metric)
     if search.n_nonzero is not None and np.ptp(search.n_nonzero):
         line = order[labels[order] == labels[best]]
-        i = line[np.unique(np.linspace(0, len(line) - 1, 12).round().astype(int))]
+        place = ax.xaxis.get_transform().transform(x[line])
+        slot = np.round(10 * (place - place[0]) / (np.ptp(place) or 1), 9)
+        nearest = abs(slot[:, None] - np.arange(11)).argmin(axis=0)
+        i = line[nearest[np.diff(slot[nearest], prepend=-1) > 0.5]]  # labels need room
         counts = np.quantile(search.n_nonzero[:, i], 0.5, axis=0, method="nearest")
         top = ax.secondary_xaxis("top")
         top.set_ticks(x[i], [str(count) for count in counts])

@@ -52,6 +52,16 @@ def make_data(model=None, n=60, p=4, classes=2, seed=0):
     return X, z - z.min() + 0.5
 
 
+def target_for(model, y):
+    """`make_data`'s y, in the form that a model of tasks, survival or counts takes."""
+    name, i = type(model).__name__, np.arange(len(y))
+    if name.startswith("MultiTask"):
+        return np.c_[y, np.cos(i * i) - y, np.sin(i * i)]
+    if name == "CoxRegressor":
+        return np.c_[y.round(1), i % 4 > 0]
+    return (y * y * (i % 3)).round() if name == "NegativeBinomialRegressor" else y
+
+
 def make_weights(n=60):
     return np.random.default_rng(1).uniform(0.2, 3, n)
 

@@ -1,7 +1,7 @@
 """`python -m tests.sklearn_suite [FILE ...] [PYTEST OPTIONS]`, such as `ridge -k loo`.
 
-Only cases that call jaxlin's `fit` or `partial_fit` count. The command fails if one of
-them fails in a way that `differences.py` does not list.
+Only cases that call jaxlin's `fit`, `partial_fit` or functions count. The command fails
+if one of them fails in a way that `differences.py` does not list.
 """
 
 import itertools
@@ -17,12 +17,13 @@ from tests.sklearn_suite.plugin import Judge
 ROOT = Path(sklearn.__file__).parent
 _LINEAR = (
     "base", "ridge", "coordinate_descent", "sparse_coordinate_descent", "logistic",
-    "huber", "quantile", "sgd", "common",
+    "huber", "quantile", "sgd", "perceptron", "common",
 )  # fmt: skip
 FILES = {
     **{name: f"linear_model/tests/test_{name}.py" for name in _LINEAR},
     "glm": "linear_model/_glm/tests/test_glm.py",
     "svm": "svm/tests/test_svm.py",
+    "bounds": "svm/tests/test_bounds.py",
     "sparse_svm": "svm/tests/test_sparse.py",
 }
 

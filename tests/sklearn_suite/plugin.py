@@ -17,10 +17,11 @@ OURS = {
     name: getattr(jaxlin, name)
     for name in jaxlin.linear_model.__all__ + jaxlin.svm.__all__
 }
+CLASSES = [kind for kind in OURS.values() if isinstance(kind, type)]
 
 
 def swap(modules):
-    """Put jaxlin's classes in these modules. Returns the patches, to undo them with."""
+    """Put jaxlin's names in these modules. Returns the patches, to undo them with."""
     patches = [
         mock.patch.object(module, name, kind)
         for module in modules
@@ -62,9 +63,12 @@ class Judge:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self):
-        for base in {base for kind in OURS.values() for base in kind.__mro__}:
+        for base in {base for kind in CLASSES for base in kind.__mro__}:
             for name in {"fit", "partial_fit"} & set(vars(base)):
                 setattr(base, name, self.watch(vars(base)[name]))
+        for name, function in OURS.items():
+            if function not in CLASSES:
+                OURS[name] = self.watch(function)
         lend_losses()
         swap([sklearn.linear_model, sklearn.svm])
         # Tests import from private modules too, but scikit-learn's own code needs the
