@@ -124,16 +124,25 @@ def adopt(X: Any) -> Array:
     return np.asarray(X) if X.device.platform == "cpu" else X  # type: ignore[union-attr]
 
 
-def hand_back(answer: Array, X: Any, axis: int = 0) -> Any:
-    """`answer`, whose `axis` runs along the rows of X, as the kind of array that X is."""
+def hand_back(answer: Array, X: Any, axis: int = 0, labels: bool = False) -> Any:
+    """`answer`, whose `axis` runs along the rows of X, as the kind of array that X is.
+
+    A JAX array gets the type that the caller's mode allows, unless that changes `labels`.
+    """
     if not is_device_array(X) or answer.dtype.kind not in "fiub":
         return answer  # words cannot live on a device
     if isinstance(X, jax.Array):
-        return jax.device_put(answer, _along_rows(X, axis))
+        dtype = jax.dtypes.canonicalize_dtype(answer.dtype)
+        with full_precision():
+            allowed = answer.astype(dtype)
+            if labels and dtype != answer.dtype and (allowed != answer).any():
+                return to_host(answer)
+            return jax.device_put(allowed, _along_rows(X, axis))
     for kind in reversed(type(X).__mro__):  # a subclass may come from any module
         library = sys.modules.get(kind.__module__.partition(".")[0])
         if library is not None and hasattr(library, "from_dlpack"):
-            return library.from_dlpack(answer)
+            with full_precision():
+                return library.from_dlpack(answer)
     return to_host(answer)
 
 

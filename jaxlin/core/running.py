@@ -4,9 +4,11 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from scipy.linalg import lapack
 
-from jaxlin.backend import Array, Frozen, promoting, ratio, static
+from jaxlin.backend import Array, Frozen, namespace, promoting, ratio, static
 from jaxlin.batching import batched_on_cpu
 from jaxlin.core.arrays import as_floats, refuse_lossy_float32, staged
 from jaxlin.core.island import on_island
@@ -78,19 +80,42 @@ class Running(Frozen):
         with promoting():
             return fit.replace(intercept=level - linear(centre, fit.coef, 0))
 
+    def _table(self, X: Array, y: Array) -> Array:
+        """Some rows of [1, X − shift, y − shift]."""
+        xp = namespace(X, self.shift)
+        table = xp.column_stack([xp.ones(len(X)), X, y])
+        table -= self.shift
+        return table
+
+    def _absorbing(self, rows: Array) -> Self:
+        """With these rows of the weighted table, which the host overwrites."""
+        if namespace(self.factor, rows) is np:
+            block = min(16, len(self.factor))
+            factor = lapack.dtpqrt(0, block, self.factor, rows, overwrite_b=True)[0]
+        else:
+            factor = _triangle(jnp.concatenate([self.factor, rows]))
+        factor = factor.astype(self.factor.dtype, copy=False)
+        return self.replace(factor=factor, updates=self.updates + 1)
+
+    def _about_means(self) -> tuple[Array, Array, Array]:
+        """The factor of the centred X and y, their means less the shift, and the weight."""
+        factor = self.factor.astype(float, copy=False)
+        ones, rows = factor[:, 0], factor[:, 1:]
+        mean = ones @ rows / (ones @ ones)
+        return rows - ones[:, None] * mean, mean, ones @ ones
+
 
 def _added(running: Running, X: Array, y: Array, weight: Array) -> Running:
-    dtype, weight = running.factor.dtype, jnp.full(len(X), weight, float)
-    table = jnp.column_stack([jnp.ones(len(X)), X, y])
-    table, shift = jnp.where(weight[:, None] == 0, 0, table), running.shift
+    weight = jnp.full(len(X), weight, float)
+    X, y = (jnp.where(weight == 0, 0, a.T).T for a in (X, y))
     if running.fit_intercept:  # the first rows with any weight set the shift
-        mean = lax.stop_gradient(ratio(weight @ table, weight.sum())).at[0].set(0)
-        shift = jnp.where(running.factor[0, 0] == 0, mean.astype(dtype), shift)
+        mean = ratio(weight @ jnp.column_stack([0 * weight, X, y]), weight.sum())
+        mean = lax.stop_gradient(mean).astype(running.shift.dtype)
+        running = running.replace(
+            shift=jnp.where(running.factor[0, 0] == 0, mean, running.shift)
+        )
     root = (weight != 0) * jnp.sqrt(weight + (weight == 0))
-    rows = jnp.concatenate([running.factor, root[:, None] * (table - shift)])
-    return running.replace(
-        factor=_triangle(rows).astype(dtype), shift=shift, updates=running.updates + 1
-    )
+    return running._absorbing(root[:, None] * running._table(X, y))
 
 
 @jax.custom_jvp
@@ -107,21 +132,18 @@ def _triangle_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def _as_rows(running: Running) -> tuple[Array, ...]:
     """A few rows with the same optimal coefficients, and the means of X and y."""
-    factor, p, dtype = (
-        running.factor.astype(float),
-        running.n_features,
-        running.factor.dtype,
-    )
-    ones, rows = factor[:, 0], factor[:, 1:]
-    mean = ones @ rows / (ones @ ones) * running.fit_intercept
-    lengths = jnp.sqrt((lax.stop_gradient(rows)[:, :p] ** 2).sum(axis=0))
-    rows = rows - jnp.outer(ones, mean)
+    p, dtype = running.n_features, running.factor.dtype
+    rows, mean, total = running._about_means()
+    whole = running.factor[:, 1:].astype(float)
+    lengths = jnp.sqrt((lax.stop_gradient(whole)[:, :p] ** 2).sum(axis=0))
+    if not running.fit_intercept:
+        rows, mean = whole, 0 * mean
     # Each update leaves rounding errors, which must not count towards the rank.
     unit = jnp.nan_to_num(lax.stop_gradient(rows)[:, :p] / lengths, posinf=0, neginf=0)
     turn, singular, _ = batched_on_cpu(jnp.linalg.svd)(unit)
     noise = jnp.finfo(dtype).eps * jnp.sqrt(4.0 * running.updates + 4 * p)
     real = jnp.pad(singular > noise, (0, len(rows) - p))[:, None]
-    rows = turn.T @ rows * jnp.sqrt(len(rows) / (ones @ ones))
+    rows = turn.T @ rows * jnp.sqrt(len(rows) / total)
     X = rows[:, :p] - lax.stop_gradient(~real * rows[:, :p])
     mean, targets = (
         mean + running.shift[1:],

@@ -283,9 +283,10 @@ class LinearModel(Terms):
                 return finish(self._linear_traced(features, offset))
         if type(X) is np.ndarray or not is_device_array(X):
             return finish(self._linear(features, offset, *self._linear_map()))
-        with jax.core.eval_context(), full_precision():
-            answer = finish(self._linear(features, offset, *self._linear_map()))
-            return hand_back(answer, X)
+        with jax.core.eval_context():
+            with full_precision():
+                answer = finish(self._linear(features, offset, *self._linear_map()))
+            return hand_back(answer, X, labels=self._labelled and finish == self._mean)
 
     def _linear(self, X: Any, offset: Any, coef: Array, intercept: Array) -> Array:
         """X·coefᵀ + intercept + offset, with the rows first."""
@@ -318,7 +319,11 @@ class LinearModel(Terms):
 
     def _measure(self, X: Any, y: Any, weight: Any, offset: Any) -> float:
         """The estimator's own score."""
-        predicted = to_host(self.predict(X, offset))
+        as_given = not is_device_array(X) or has_tracers(
+            vars(self).get("coef_"), X, offset
+        )
+        with contextlib.nullcontext() if as_given else jax.enable_x64(True):
+            predicted = to_host(self.predict(X, offset))
         y, weight = self._read_truth(y, weight)
         if has_tracers(predicted, y, weight):
             with promoting():

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array, is_traced
+from jaxlin.estimators.frames import is_missing
 
 
 class Column(NamedTuple):
@@ -149,10 +150,9 @@ def _codes(labels: Any) -> Array:
     labels = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     try:
         codes = {label: i for i, label in enumerate(dict.fromkeys(labels))}
-        missing = any(label is None or label != label for label in codes)
-    except TypeError:  # from a list as a label, or from pandas' NA
-        missing = True
-    if missing:
+    except TypeError:  # a list cannot be a label
+        codes = {None: 0}
+    if any(map(is_missing, codes)):
         raise ValueError(
             "groups needs one label for each column: no list, NaN or None."
         )

@@ -68,6 +68,11 @@ def _columns(X: Any) -> tuple[list[Any], list[Any]]:
     return list(range(table.shape[1])), list(table.T)
 
 
+def is_missing(label: Any) -> bool:
+    same = label == label  # pandas' NA answers with itself
+    return label is None or not (same is True or same is np.True_)
+
+
 def _missing(name: Any) -> ValueError:
     return ValueError(
         f"Column {name!r} of X has missing values. Drop those rows, or fill them in: in a "
@@ -110,14 +115,14 @@ def _factorised(column: Any, name: Any) -> tuple[list[Any], Array]:
         labels, keys = native.cat.categories.tolist(), native.cat.codes.to_numpy()
     elif hasattr(native, "to_physical") and column.dtype in _DECLARED:
         keys = native.to_physical().to_numpy()
-        rows = np.zeros(int(keys.max()) + 1, int)  # one that has each key, if any has
+        rows = np.full(int(keys.max()) + 1, -1)  # one that has each key, if any has
         rows[keys] = np.arange(len(keys))
-        labels = column[rows].to_list()
+        labels, keys = column[rows[rows >= 0]].to_list(), np.cumsum(rows >= 0)[keys] - 1
     else:
         values = column.tolist() if native is column else column.to_list()
         places = {label: i for i, label in enumerate(dict.fromkeys(values))}
         labels, keys = list(places), np.fromiter(map(places.get, values), np.int32)
-    if any(label is None or label != label for label in labels):
+    if any(map(is_missing, labels)):
         raise _missing(name)
     return [_plain(label) for label in labels], keys
 
@@ -128,8 +133,9 @@ def _declared(column: Any, labels: list[Any]) -> Array:
         labels = [_plain(label) for label in column.dtype.categories]
     elif not _is_pandas_category(column.to_native()):
         labels = sorted(set(labels))
-    mixed = len(kinds := set(map(type, labels))) > 1 or str in kinds
-    return np.array(labels, object if mixed else None)
+    typed = set(map(type, labels)) in ({int}, {float}, {bool})
+    exact = typed and np.array(labels).tolist() == labels
+    return np.array(labels, None if exact else object)
 
 
 def _codes(labels: list[Any], keys: Array, levels: Array, name: Any) -> Array:

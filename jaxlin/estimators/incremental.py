@@ -14,8 +14,8 @@ from jaxlin.estimators.parameters import NONE, check_parameters, estimator, inst
 from jaxlin.estimators.regressor import Regressor
 from jaxlin.estimators.training import Training
 from jaxlin.problem.data import Data
-from jaxlin.runtime.running_qr import RunningQR
 from jaxlin.runtime.sharding import real_rows
+from jaxlin.runtime.stream import Stream
 
 _KINDS = LinearRegression, Ridge, ElasticNet
 
@@ -83,13 +83,11 @@ class Incremental(Regressor):
             chunk = Data(store(X, float), targets, weight, offset, model.fit_intercept)
             chunk.real = real_rows(weight)
             with full_precision():
-                state = (
-                    RunningQR.empty(chunk) if first else draft._resume(model, p + count)
-                )
+                state = Stream.empty(chunk) if first else draft._resume(model, p, count)
                 state = state.add(chunk)
             model.__dict__.update(draft._learnt())
             _fit_state(model, state, y, p)
-            draft.state_, draft.estimator_ = state._asdict(), model
+            draft.state_, draft.estimator_ = state.state(), model
             for name in "rank_", "singular_", "dual_gap_":  # of an earlier estimator
                 draft.__dict__.pop(name, None)
             draft._take_fit(model)
@@ -99,9 +97,9 @@ class Incremental(Regressor):
     def _traced_fits(self, training: Training) -> Any:
         raise inputs.traced_error("Incremental", "Use jaxlin.Running there.")
 
-    def _resume(self, model: Any, width: int) -> RunningQR:
-        state = RunningQR(**self.state_)
-        if len(state.shift) != 1 + width:
+    def _resume(self, model: Any, p: int, count: int) -> Stream:
+        state = Stream.of(self.state_, count, bool(model.fit_intercept))
+        if state.running.n_features != p:
             raise ValueError(
                 "y has a different number of targets than in earlier chunks."
             )
@@ -112,12 +110,11 @@ class Incremental(Regressor):
         return state
 
 
-def _fit_state(model: Any, state: RunningQR, y: Any, p: int) -> None:
-    data = state.as_data(p, model.fit_intercept)
+def _fit_state(model: Any, state: Stream, y: Any, p: int) -> None:
+    data, means = state.as_data()
     shape = np.broadcast_to(0, (int(state.plain[0, 0]), p))
     model._fit_models(Training(shape, y, None, data), [model], lambda: None)
     if model.fit_intercept:
-        means = state.means()
         intercept = means[p:] - np.atleast_2d(model.coef_) @ means[:p]
         model.intercept_ = intercept.astype(model.dtype).reshape(
             np.shape(model.intercept_)

@@ -57,11 +57,6 @@ def without_times(
     return times.as_numbers(unmasked(values, name), name, units, learn)
 
 
-def _is_missing(label: Any) -> bool:
-    same = label == label  # pandas' NA answers with itself
-    return label is None or not (same is True or same is np.True_)
-
-
 def whole_labels(labels: Any, name: str) -> Any:
     """Labels on the host, none of them masked or NaT."""
     if type(labels) is not np.ndarray:
@@ -70,7 +65,7 @@ def whole_labels(labels: Any, name: str) -> Any:
     if type(labels) is np.ndarray:
         times.refuse_nat(labels, name)
     if getattr(labels, "dtype", None) == np.object_ and any(
-        map(_is_missing, set(labels.flat))
+        map(frames.is_missing, set(labels.flat))
     ):
         raise ValueError(f"Input {name} contains NaN or None. Drop those rows.")
     return labels

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import jaxlin as jl
-from jaxlin.runtime import running_qr
+from jaxlin.runtime import stream
 
 from .four_devices import (
     AUTO,
@@ -93,7 +93,7 @@ def test_sag(name, y):
 
 
 def test_incremental(monkeypatch):
-    monkeypatch.setattr(running_qr, "_ON_DEVICE", 500)  # several blocks on each device
+    monkeypatch.setattr(stream, "_ON_DEVICE", 500)  # several blocks on each device
     ridge, y = jl.Ridge(normalize=True), np.c_[Y, Y**2]
     model = jl.Incremental(ridge)
     with only_sums_cross():

@@ -54,7 +54,7 @@ def test_arrow(model, chunked):
 def test_nulls_among_an_arrow_tables_categories():
     pa = pytest.importorskip("pyarrow")
     levels = pa.array([1, 2, None, 2]).dictionary_encode()
-    with pytest.raises(ValueError, match="X contains nulls"):
+    with pytest.raises(ValueError, match="'level' of X has missing values"):
         jl.Ridge().fit(pa.table({"level": levels}), np.arange(4))
 
 
@@ -126,3 +126,17 @@ def test_big_endian(model):
     given = [a.astype(a.dtype.newbyteorder(">")) for a in plain]
     assert_fits_alike(model, given, plain)
     assert_allclose(model.predict(jnp.asarray(plain[0]), 0), model.predict(given[0], 0))
+
+
+def test_predictions_have_the_type_that_jax_allows(float32):
+    X, y = make_data()
+    X, y = jnp.asarray(X), y + 1e9
+    model = jl.Ridge().fit(X, y)
+    assert model.predict(X).dtype == np.float32
+    assert model.score(X, y) == pytest.approx(model.score(np.asarray(X), y))
+    labels = 1 * (y > np.median(y))
+    model = jl.LogisticRegression().fit(X, labels)
+    assert model.predict(X).dtype == np.int32
+    assert model.predict_proba(X).dtype == np.float32
+    for large in labels + 2**32, labels + 2.0**30:  # which 32 bits would change
+        assert_array_equal(model.fit(X, large).predict(X), model.predict(np.asarray(X)))
