@@ -19,6 +19,7 @@ _LEARNT = (
     "n_features_in_",
     "feature_names_in_",
     "categories_",
+    "_printed",
     "_offset_at",
     "_has_offset",
     "_time_units",

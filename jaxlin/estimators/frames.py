@@ -41,14 +41,18 @@ def read_frame(model: Any, X: Any, reset: bool) -> Matrix:
         raise ValueError("X has no rows, but at least one is required.")
     known, found = {} if reset else model._levels(), {}
     read: list[Array] = []
+    printed = []
     for j, (name, column) in enumerate(zip(names, columns, strict=True)):
         if not (column.dtype in _DECLARED if reset else j in known):
             read.append(_numbers(column, name, j, model._time_units, reset))
             continue
-        labels, keys = _factorised(column, name)
+        given, keys = _factorised(column, name)
+        labels = [_plain(label) for label in given]
+        printed += [j] * (labels != given)
         found[j] = _declared(column, labels) if reset else known[j]
         read.append(_codes(labels, keys, found[j], name))
     if reset:
+        model._printed = printed  # the columns whose levels are known by how they print
         named = hasattr(model, "feature_names_in_")
         model.categories_ = {names[j] if named else j: own for j, own in found.items()}
     return coded(read, {j: len(levels) for j, levels in found.items()})
@@ -124,7 +128,7 @@ def _factorised(column: Any, name: Any) -> tuple[list[Any], Array]:
         labels, keys = list(places), np.fromiter(map(places.get, values), np.int32)
     if any(map(is_missing, labels)):
         raise _missing(name)
-    return [_plain(label) for label in labels], keys
+    return labels, keys
 
 
 def _declared(column: Any, labels: list[Any]) -> Array:
