@@ -145,8 +145,9 @@ class Setup:
         self.squares, self.n_rows, self.unit = squares, n_rows, unit
         self.validates, self.filled = held is not None, filled
         self.least = 1 if lazy else least_batch(rows, n_rows)
-        if lazy:  # a rare column's scale is that of its entries, not of its zeros
-            doubt = doubt + squares * (1 / np.where(filled > 0, filled, 1) - 1)
+        if lazy:
+            doubt = doubt + _by_entries(squares, filled) - squares
+            doubt[len(rows.shift) :] = 3  # or the intercept alone would limit the step
         metric = namespace(squares).ones_like(squares + doubt)
         if solver.precondition:
             metric = scaling.inverse_scales(squares + doubt)
@@ -237,7 +238,10 @@ class Setup:
             power = solver.power_t
         elif solver.learning_rate == "optimal" and solver.precondition:
             eta = guard = 1 / (gain * curvature * (trace + most * top))
-            rate, power = eta * gain * xp.maximum(_FLATTEST * curvature, decay), 1.0
+            flattest = _FLATTEST * curvature
+            if self.table.lazy:  # most directions have only the penalty's curvature
+                flattest = xp.maximum(0.1 * flattest, 0.7 * decay)
+            rate, power = eta * gain * flattest, 1.0
         elif solver.learning_rate == "optimal":
             eta, rate, power = alpha**-0.25, alpha**0.75, 1.0
         stride = natural = self.table.capacity
@@ -273,6 +277,16 @@ class Setup:
             decay=decay,
         )
         return schedule, stride
+
+
+def _by_entries(squares: Array, filled: Array) -> Array:
+    """A rare column's scale is that of its entries, and no less than a typical one's.
+
+    Scales that are alike let the penalty act on all the columns at one pace.
+    """
+    own = squares / np.where(filled > 0, filled, 1)
+    typical = 2 * np.median(own[filled > 0]) if filled.any() else 0.0
+    return own + (1 - filled) * np.maximum(typical - own, 0)
 
 
 @kernel

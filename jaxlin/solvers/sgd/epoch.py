@@ -136,7 +136,13 @@ class Descent(Frozen):
         return jax.lax.fori_loop(0, -((first - last) // stride), step, iterate)
 
     def respond(
-        self, z: Array, y: Array, notes: Array, monitor: Monitor, count: Array
+        self,
+        z: Array,
+        y: Array,
+        notes: Array,
+        monitor: Monitor,
+        count: Array,
+        axis: int | None = None,
     ) -> tuple[Array, Array, tuple[Array, ...]]:
         """A batch's weighted slopes over its `count`, and one row's step.
 
@@ -146,7 +152,8 @@ class Descent(Frozen):
         value, slope, _ = self.loss.derivatives(z, y)
         value = jnp.where(weight + held == 0, 0, value).astype(self.metric.dtype)
         slope = jnp.where(weight == 0, 0, slope).astype(value.dtype)
-        sums = (value * weight).sum(), (value * held).sum(), (slope**2 * weight).sum()
+        terms = value * weight, value * held, slope**2 * weight
+        sums = tuple(term.sum(axis) for term in terms)
         slope = weight * slope / count
         if self.optimizer is not None:
             return slope, None, sums
@@ -224,9 +231,13 @@ class Descent(Frozen):
         return iterate._replace(theta=theta, pull=(loose - theta) / step)
 
     def close(self, iterate: Iterate) -> Iterate:
+        cost = self.penalty(iterate.theta)
+        return iterate._replace(monitor=self.judged(iterate.monitor, cost))
+
+    def judged(self, packed: Array, cost: Array) -> Array:
         """End an epoch: judge its objective, adapt the step, and say whether to stop."""
-        schedule, monitor = Schedule(*self.schedule), Monitor(*iterate.monitor)
-        objective = monitor.loss / schedule.n_rows + self.penalty(iterate.theta)
+        schedule, monitor = Schedule(*self.schedule), Monitor(*packed)
+        objective = monitor.loss / schedule.n_rows + cost
         watched = jnp.where(
             schedule.validates, monitor.held_loss / schedule.n_rows, objective
         )
@@ -258,7 +269,7 @@ class Descent(Frozen):
             epochs=monitor.epochs + 1,
             settled=(stalled & ~cut).astype(objective.dtype),
         )
-        return iterate._replace(monitor=jnp.stack(monitor))
+        return jnp.stack(monitor)
 
 
 def _with_momentum(

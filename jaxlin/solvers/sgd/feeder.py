@@ -29,6 +29,7 @@ class Lanes(NamedTuple):
     descent: Descent
     target: Array
     iterate: Iterate
+    y: Array = None  # of lazy lanes
 
 
 def _advance(
@@ -52,7 +53,7 @@ def _passes(
     order, shuffle = orders
 
     def one(lane: Lanes, order: Array) -> Iterate:
-        descent, target, old = lane
+        descent, target, old, _ = lane
         own = table.replace(target=target)
         new = descent.visit(own, order, (first, last, stride), old)
         return new._replace(
@@ -70,7 +71,9 @@ def _passes(
         now = lanes._replace(iterate=iterate)
         if table.lazy:
             own, descent = table.replace(target=lanes.target), lanes.descent
-            new = lazy.visit(descent, own, order, (first, last, stride), iterate)
+            new = lazy.visit(
+                descent, own, lanes.y, order, (first, last, stride), iterate
+            )
             ends = (closes & is_running(iterate, descent))[:, None]
             monitor = jnp.where(ends, lazy.close(descent, new), new.monitor)
             iterate = new._replace(monitor=monitor)

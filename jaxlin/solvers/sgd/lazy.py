@@ -5,7 +5,7 @@ truncated gradient method (Langford, Li and Zhang, 2009). One run for each class
 the batches: θ is (unknowns, lanes), so that a column's coefficients lie together.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from jaxlin.solvers.sgd.epoch import Descent, Iterate, Monitor, Schedule, is_run
 
 _DECAY = 0.25  # the share by which the penalty may shrink θ at once
 _SWEEPS = 8  # the entries in a stretch, for each column
-LANES_LAST: Any = Iterate(1, 1, 1, None, 0)
 
 
 class _Stretch(NamedTuple):
@@ -30,25 +29,35 @@ class _Stretch(NamedTuple):
     monitor: Array
 
 
-def _each(descent: Descent, function: Any, axes: tuple[Any, ...], out: Any) -> Any:
-    """Map a method over the lanes, which differ only in their schedules."""
-    own = descent.replace(loss=None, penalty=None, schedule=0, metric=None)
-    return lambda *arguments: jax.vmap(function, (own, *axes), out)(descent, *arguments)
+def _across(descent: Descent) -> Descent:
+    """With its numbers laid out to broadcast against the lanes."""
+    penalty, metric = jax.tree.map(
+        lambda a: a[:, None], (descent.penalty, descent.metric)
+    )
+    return descent.replace(penalty=penalty, metric=metric, schedule=descent.schedule.T)
 
 
 def close(descent: Descent, iterate: Iterate) -> Array:
     """The monitors at the end of an epoch."""
-    return _each(descent, lambda d, i: d.close(i).monitor, (LANES_LAST,), 0)(iterate)
+    lanes = _across(descent)
+    cost = 0.5 * lanes.penalty.l2 * iterate.theta**2
+    if lanes.penalty.l1 is not None:
+        cost += lanes.penalty.l1 * abs(iterate.theta)
+    return lanes.judged(iterate.monitor.T, cost.sum(axis=0)).T
 
 
 def visit(
     descent: Descent,
     table: Table,
+    targets: Array,
     order: Array,
     span: tuple[Array, ...],
     iterate: Iterate,
 ) -> Iterate:
-    """As `Descent.visit`. A fourth note is each centred row's product with `direction`."""
+    """As `Descent.visit`, with `targets` as (rows, lanes).
+
+    The table's fourth note is each centred row's product with `direction`.
+    """
     (first, last, stride), rows, metric = span, table.rows, descent.metric
     p, running = len(rows.shift), is_running(iterate, descent)
     # Centring adds one direction to every gradient, so only its multiple is kept.
@@ -56,33 +65,30 @@ def visit(
     direction = metric * empty_row
     stiffness = direction @ empty_row
     longest = _SWEEPS * p // (rows.per_row * rows.values.shape[1]) + 1
-    decay = Schedule(*descent.schedule.T).decay
+    lanes = _across(descent)
+    schedule = Schedule(*lanes.schedule)
 
     def step(s: _Stretch) -> _Stretch:
         count = jnp.minimum(stride, last - s.start)
         batch = table.batch(order, s.start, count)
-        along = batch.notes[3] - rows.shift @ direction[:p]  # for the uncentred row
+        along = batch.notes[3] + rows.shift @ direction[:p]  # for the uncentred row
         entries, count = batch.design.matrix, count.astype(metric.dtype)
         z = entries.lanes_dot(s.theta) + along[:, None] * s.spread + s.level
         z = z if batch.offset is None else z + jnp.atleast_2d(batch.offset).T
-
-        def respond(lane: Descent, z: Array, y: Array, packed: Array) -> Any:
-            monitor = Monitor(*packed)
-            slope, eta, sums = lane.respond(z, y, batch.notes[:3], monitor, count)
-            eta = eta * Schedule(*lane.schedule).gain * count
-            return -eta * slope, eta, jnp.stack(monitor.after(count, *sums[:2]))
-
-        lanes = _each(descent, respond, (1, 0, 0), (1, 0, 0))
-        move, length, monitor = lanes(z, batch.y, s.monitor)
-        move = jnp.where(running, move, 0)
+        y, monitor = targets.at[batch.index].get(mode="clip"), Monitor(*s.monitor)
+        slope, eta, sums = lanes.respond(
+            z, y, batch.notes[:3, :, None], monitor, count, 0
+        )
+        length = jnp.where(running, eta * schedule.gain * count, 0)
+        move = jnp.where(running, -length * slope, 0)
         total = move.sum(axis=0)
         return _Stretch(
             s.start + stride,
             entries.lanes_add(s.theta, move, metric),
             s.spread + total,
             s.level + along @ move + stiffness * total,
-            s.length + running * length,
-            jnp.where(running[:, None], monitor, s.monitor),
+            s.length + length,
+            jnp.where(running, jnp.stack(monitor.after(count, *sums[:2])), s.monitor),
         )
 
     def stretch(state: tuple[Array, Iterate]) -> tuple[Array, Iterate]:
@@ -91,7 +97,7 @@ def visit(
         end = start - (start - last) // -((start - last) // longest)
 
         def going(s: _Stretch) -> Array:
-            return (s.start < end) & ~(s.length * decay > _DECAY).any()
+            return (s.start < end) & ~(s.length * schedule.decay > _DECAY).any()
 
         zero = jnp.zeros(len(running), metric.dtype)
         level = (empty_row[:, None] * old.theta).sum(axis=0)
@@ -99,14 +105,11 @@ def visit(
         s = jax.lax.while_loop(going, step, s)
         theta = s.theta + direction[:, None] * s.spread
         count = (jnp.minimum(s.start, last) - start).astype(metric.dtype)
+        now = old._replace(theta=theta, monitor=s.monitor)
+        memory = s.length / count * lanes.horizon(Monitor(*s.monitor), count)
+        new = lanes.averaged(lanes.descend(now, 0.0, s.length, memory), count)
+        return s.start, jax.tree.map(lambda a, b: jnp.where(running, a, b), new, now)
 
-        def finish(lane: Descent, now: Iterate, length: Array, runs: Array) -> Iterate:
-            memory = length / count * lane.horizon(Monitor(*now.monitor), count)
-            new = lane.averaged(lane.descend(now, 0.0, length, memory), count)
-            return jax.tree.map(lambda a, b: jnp.where(runs, a, b), new, now)
-
-        new = old._replace(theta=theta, monitor=s.monitor)
-        lanes = _each(descent, finish, (LANES_LAST, 0, 0), LANES_LAST)
-        return s.start, lanes(new, s.length, running)
-
-    return jax.lax.while_loop(lambda s: s[0] < last, stretch, (first, iterate))[1]
+    iterate = iterate._replace(monitor=iterate.monitor.T)
+    iterate = jax.lax.while_loop(lambda s: s[0] < last, stretch, (first, iterate))[1]
+    return iterate._replace(monitor=iterate.monitor.T)

@@ -9,6 +9,7 @@ from jaxlin.design import Matrix
 from jaxlin.design.batches import power_of_two
 
 _WIDE = 512  # columns
+_FEWEST = 4096  # columns that are kept: on fewer, nothing is quicker
 _THIN = 1 / 16  # the share of the entries that are stored
 
 
@@ -58,7 +59,7 @@ class Layout(NamedTuple):
         for mark in marks:
             used |= mark != 0
         # Nearby counts share a kernel, since spare columns make up the difference.
-        spare = power_of_two(max(used.sum(), _WIDE)) - used.sum()
+        spare = power_of_two(max(used.sum(), _FEWEST)) - used.sum()
         used[np.flatnonzero(~used)[:spare]] = True
         return cls(width, None if used.all() else np.flatnonzero(used), earlier)
 

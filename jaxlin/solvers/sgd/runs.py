@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxlin.backend import Array, fetch, namespace
-from jaxlin.design import Design, draw_rows
+from jaxlin.design import Design, draw_rows, staging
 from jaxlin.devices import like_rows, to_host
 from jaxlin.problem.data import Data
 from jaxlin.problem.problem import Problem
@@ -19,10 +19,12 @@ from jaxlin.solvers.sgd import SGD, Setup, loss_scales, measure
 from jaxlin.solvers.sgd.epoch import Iterate, Monitor
 from jaxlin.solvers.sgd.feeder import Feeder, Lanes
 from jaxlin.solvers.sgd.moments import Layout, RunningMoments
+from jaxlin.threads import for_each
 
 _MOST_LANES = 32
 _LANE_ENTRIES = 2**22  # in any one array of all the lanes together
 _LAZY_ENTRIES = 2**23  # the same for lazy lanes, which hold few such arrays
+_THREADED_LANES = 16
 _CACHED = 2**17  # entries
 _SAMPLE = 2**17  # entries from which the largest eigenvalue is estimated
 _BLOWN_UP = 1e4  # the growth of the mean squared slope that counts as divergence
@@ -133,7 +135,9 @@ class Passes(Setup):
     def fit(self, runs: list[Run], tick: Tick) -> Iterator[tuple[int, Fit]]:
         """Each run's place in the list, and its fit. `tick` counts epochs."""
         if self.table.lazy:
-            yield from enumerate(self._fit_lazily(runs, tick))
+            models = itertools.groupby(runs, lambda run: id(run.task.penalty))
+            fits = (self._lazily(list(own), tick) for _, own in models)
+            yield from enumerate(itertools.chain.from_iterable(fits))
             return
         width = max(self.data.design.width, self.table.capacity)
         most = max(1, min(_LANE_ENTRIES // width, _MOST_LANES))
@@ -147,20 +151,29 @@ class Passes(Setup):
         for group in waiting.values():
             yield from self._together(group, size, tick)
 
-    def _fit_lazily(self, runs: list[Run], tick: Tick) -> Iterator[Fit]:
-        """A model's classes run together."""
+    def _lazily(self, runs: list[Run], tick: Tick) -> list[Fit]:
+        """One model's classes, in groups of one size, so that they share a kernel."""
         most = max(1, _LAZY_ENTRIES // max(self.data.matrix.shape))
-        for _, group in itertools.groupby(runs, lambda run: id(run.task.penalty)):
-            own = list(group)
-            size = -(-len(own) // -(-len(own) // most))
-            for first in range(0, len(own), size):
-                lane = _Lane(self, own[first : first + size])
-                start = lane.packed.iterate
-                lanes = lane.packed._replace(iterate=_turned(start))
+        count = max(-(-len(runs) // most), 1 + (len(runs) >= _THREADED_LANES))
+        size, fits = -(-len(runs) // count), list[Any](runs)
+
+        def work(group: slice) -> None:
+            first = min(group.start * size, len(runs) - size)
+            with jax.enable_x64(True), staging.beside(None):  # these are by thread
+                lane = _Lane(self, runs[first : first + size])
+                y = staging.padded(lane.problem.y.T, self.feeder.length, 0)
+                lanes = lane.packed._replace(iterate=_turned(lane.packed.iterate), y=y)
+                shown = (lambda: None) if first else tick
                 end, curves = self.feeder.run(
-                    lanes, lane.stride, not self.chunked, tick
+                    lanes, lane.stride, not self.chunked, shown
                 )
-                yield from lane.finish(_turned(end), curves)
+            own = slice(group.start * size - first, None)  # the last group may overlap
+            fits[first + own.start : first + size] = lane.finish(_turned(end), curves)[
+                own
+            ]
+
+        for_each(work, -(-len(runs) // size), 1)
+        return fits
 
     def _together(
         self, group: list[tuple[int, "_Lane"]], size: int, tick: Tick
