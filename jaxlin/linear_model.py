@@ -10,7 +10,14 @@ from jaxlin.estimators.least_squares import (
     Ridge,
     RidgeClassifier,
 )
-from jaxlin.estimators.least_squares_cv import ElasticNetCV, LassoCV, RidgeCV
+from jaxlin.estimators.least_squares_cv import (
+    ElasticNetCV,
+    LassoCV,
+    MultiTaskElasticNetCV,
+    MultiTaskLassoCV,
+    RidgeClassifierCV,
+    RidgeCV,
+)
 from jaxlin.estimators.logistic import LogisticRegression
 from jaxlin.estimators.logistic_cv import LogisticRegressionCV
 from jaxlin.estimators.robust import HuberRegressor, QuantileRegressor
@@ -27,13 +34,16 @@ __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
     "MultiTaskElasticNet",
+    "MultiTaskElasticNetCV",
     "MultiTaskLasso",
+    "MultiTaskLassoCV",
     "Perceptron",
     "PoissonRegressor",
     "QuantileRegressor",
     "Ridge",
     "RidgeCV",
     "RidgeClassifier",
+    "RidgeClassifierCV",
     "SGDClassifier",
     "SGDRegressor",
     "TweedieRegressor",

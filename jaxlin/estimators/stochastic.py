@@ -118,12 +118,15 @@ class StochasticModel(StochasticSettings):
             )
         return held
 
+    def _is_lazy(self, training: Training) -> bool:
+        return self.optimizer is None and is_wide_and_sparse(training.data.matrix)
+
     def _fit_models(self, training: Training, models: list[Self], tick: Tick) -> None:
         groups = dict[Any, list[Self]]()
         for model in models:
-            groups.setdefault((model.batch_size, model.validation_fraction), []).append(
-                model
-            )
+            alone = self._is_lazy(training) and id(model)
+            key = model.batch_size, model.validation_fraction, alone
+            groups.setdefault(key, []).append(model)
         shown = self.verbose and len(models) == 1
         with (
             self._running(training) as seed,
@@ -154,7 +157,7 @@ class StochasticModel(StochasticSettings):
         censuses, count_fit = [], once_in(len(training.data.y), count_model)
         solver = self._solver(seed)
         layout: Any = None
-        lazy = self.optimizer is None and is_wide_and_sparse(training.data.matrix)
+        lazy = self._is_lazy(training)
         for k, (part, targets) in enumerate(training.parts(training.data)):
             by_model = [m._runs(part, m._solver(seed), chunked) for m in models]
             layout = layout or self._layout(part, by_model, chunked, lazy)
@@ -164,9 +167,10 @@ class StochasticModel(StochasticSettings):
             before = self._census(k) if chunked else None
             before = before and layout.moments(before)
             held = self._held_out(data, seed)
-            passes = Passes(data, solver, held, chunked, before, lazy)
-            censuses.append(passes.moments._asdict())
             runs = [run for own in by_model for run in narrowed(own[targets], layout)]
+            penalty = runs[0].task.penalty if lazy else None
+            passes = Passes(data, solver, held, chunked, before, penalty)
+            censuses.append(passes.moments._asdict())
             each = len(runs) // len(models)
             for place, fit in passes.fit(runs, count_epoch):
                 if fit.ending.diverged:

@@ -122,7 +122,8 @@ class Setup:
     `squares` are the columns', once for each output, and `doubt` is added to them in
     the metric. The rows lose `drift`; those `held` only validate. Their weights were
     divided by `unit`, and then sum to `mass`. `sample` may stand for the weighted design.
-    With the share of the rows that is `filled` in each column, the steps are lazy.
+    With the share of the rows that is `filled` in each column, the steps are lazy,
+    and their scaling heeds the penalty's `strength` on each coefficient.
     """
 
     def __init__(
@@ -139,6 +140,7 @@ class Setup:
         sample: tuple[Design, Array] | None = None,
         rows: Rows | None = None,
         filled: Array = None,
+        strength: Array = 0.0,
     ) -> None:
         design, norms, lazy = problem.design, None, filled is not None
         rows = rows or design.matrix.batches()
@@ -147,6 +149,11 @@ class Setup:
         self.least = 1 if lazy else least_batch(rows, n_rows)
         if lazy:
             doubt = doubt + _by_entries(squares, filled) - squares
+            if (
+                solver.learning_rate == "optimal"
+            ):  # which then need not slow down for it
+                held_back = strength / _FLATTEST - (squares + doubt)[: len(rows.shift)]
+                doubt[: len(held_back)] += np.maximum(held_back, 0)
             doubt[len(rows.shift) :] = 3  # or the intercept alone would limit the step
         metric = namespace(squares).ones_like(squares + doubt)
         if solver.precondition:

@@ -160,7 +160,7 @@ class Descent(Frozen):
         age = 1 + schedule.rate * (monitor.seen + (count - 1) / 2)
         eta = monitor.heat * schedule.eta / age**schedule.power
         if self.passive:  # just far enough to satisfy the row (Crammer et al., 2006)
-            reach = eta * schedule.gain * norm
+            reach = eta * norm * (1 if self.textbook else schedule.gain)
             if self.passive == "pa1":
                 return slope * jnp.minimum(ratio(value, reach), 1), eta, sums
             return slope * value / (reach + 0.5), eta, sums

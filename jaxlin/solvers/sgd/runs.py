@@ -1,6 +1,5 @@
 """SGD on concrete data: its coordinates, its runs, and what one chunk leaves the next."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from jaxlin.design import Design, draw_rows, staging
 from jaxlin.devices import like_rows, to_host
 from jaxlin.problem.data import Data
 from jaxlin.problem.problem import Problem
+from jaxlin.problem.regulariser import Regulariser
 from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Tick
 from jaxlin.solvers.minibatches import lowered
@@ -85,7 +85,10 @@ def for_steps(data: Data, centre: bool) -> Data:
 
 
 class Passes(Setup):
-    """With `chunked`, each run takes one epoch, and `before` sums up the earlier chunks."""
+    """With `chunked`, each run takes one epoch, and `before` sums up the earlier chunks.
+
+    Steps may be lazy if the runs' one penalty is given as `lazy`.
+    """
 
     def __init__(
         self,
@@ -94,7 +97,7 @@ class Passes(Setup):
         held: Array = None,
         chunked: bool = False,
         before: RunningMoments | None = None,
-        lazy: bool = False,
+        lazy: Regulariser | None = None,
     ) -> None:
         self.data, self.chunked, (n, p) = data, chunked, data.matrix.shape
         n = n if data.real is None else int(data.real.sum())
@@ -110,7 +113,16 @@ class Passes(Setup):
             doubt[:p] = moments.shift**2 * np.exp(-moments.rows)
         bare = Problem(data.design, data.y, data.shares, None, None, data.offset)  # type: ignore[arg-type]
         mass, drift = data.total / unit, moments.shift - data.shift
-        rest = self._placed(held), drift, doubt, self._sample(n), rows, moments.filled
+        rest: Any = (
+            self._placed(held),
+            drift,
+            doubt,
+            self._sample(n),
+            rows,
+            moments.filled,
+        )
+        strength = lazy.l2 + (0 if lazy.l1 is None else lazy.l1) if lazy else 0.0
+        rest = *rest, strength / unit
         super().__init__(solver, bare, moments.squares, n, mass, unit, *rest)
         self.shares = data.shares if held is None else self.table.notes[0] / mass
         seed = solver.seed if solver.shuffle else None
@@ -135,9 +147,7 @@ class Passes(Setup):
     def fit(self, runs: list[Run], tick: Tick) -> Iterator[tuple[int, Fit]]:
         """Each run's place in the list, and its fit. `tick` counts epochs."""
         if self.table.lazy:
-            models = itertools.groupby(runs, lambda run: id(run.task.penalty))
-            fits = (self._lazily(list(own), tick) for _, own in models)
-            yield from enumerate(itertools.chain.from_iterable(fits))
+            yield from enumerate(self._lazily(runs, tick))
             return
         width = max(self.data.design.width, self.table.capacity)
         most = max(1, min(_LANE_ENTRIES // width, _MOST_LANES))
