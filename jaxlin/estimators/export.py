@@ -2,15 +2,17 @@
 
 import copy
 import importlib.util
+import math
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy.special import log_softmax
 from sklearn import linear_model, svm
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import LabelBinarizer, OneHotEncoder
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, LabelBinarizer, OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array
@@ -34,9 +36,9 @@ def to_sklearn(model: Any) -> Any:
     for name in _RESULTS & set(vars(source)):
         setattr(twin, name, copy.deepcopy(getattr(source, name)))
     if is_classifier(model):
+        twin.classes_ = np.array(model.classes_)
         if coef.ndim == 1 and hasattr(model, "_uses_softmax") and model._uses_softmax():
             coef, intercept = 2 * coef, 2 * intercept  # two classes share the log-odds
-        twin.classes_ = np.array(model.classes_)
     if intercept.size == np.size(model.intercept_):
         intercept = intercept.reshape(np.shape(model.intercept_))
     twin.coef_ = coef.reshape(*np.shape(model.coef_)[:-1], -1)
@@ -79,7 +81,7 @@ def _unfitted(model: Any) -> Any:
     settings = model.get_params(deep=False)
     if hasattr(model, "_uses_softmax"):
         if len(model.classes_) > 2 and not model._uses_softmax():
-            return linear_model.SGDClassifier("log_loss")  # one against the rest
+            return _stand_in(model)
         if hasattr(model, "_strength"):
             ratio = model.l1_ratio if model._strength() else 0.0
             settings |= {"alpha": model._strength(), "l1_ratio": ratio}
@@ -109,18 +111,22 @@ def _takes(kind: type, name: str, value: Any) -> bool:
 
 def _stand_in(model: Any) -> Any:
     """A class that turns linear predictions into the same answers."""
-    z = np.array([-1.5, 0.5])
-    if is_classifier(model):
-        if not hasattr(model, "predict_proba"):
-            return svm.LinearSVC()
-        if len(model.classes_) == 2 or model._uses_softmax():
-            return linear_model.LogisticRegression()
-        return linear_model.SGDClassifier("log_loss")
-    if np.array_equal(model._mean(z), z):
-        return linear_model.LinearRegression()
-    if np.array_equal(model._mean(z), np.exp(z)):
-        return linear_model.PoissonRegressor()
-    raise ValueError(f"No scikit-learn model predicts as {type(model).__name__} does.")
+    outputs = model._linear_map()[1].shape
+    z = np.linspace(-1, 2, 2 * math.prod(outputs)).reshape(2, *outputs)
+    if not is_classifier(model):
+        if np.array_equal(model._mean(z), z):
+            return linear_model.LinearRegression()
+        if np.array_equal(model._mean(z), np.exp(z)) and not outputs:
+            return linear_model.PoissonRegressor()
+        raise ValueError(
+            f"No scikit-learn regressor has the link of this {type(model).__name__}. Use "
+            "coef_ and intercept_."
+        )
+    if not hasattr(model, "predict_proba"):
+        return svm.LinearSVC()
+    if not outputs or np.allclose(model._log_probability(z), log_softmax(z, axis=1)):
+        return linear_model.LogisticRegression()
+    return linear_model.SGDClassifier("log_loss")  # each class against the rest
 
 
 def _prepare(twin: Any, model: Any) -> None:
@@ -137,22 +143,32 @@ def _with_encoder(twin: Any, model: Any) -> Pipeline:
     """The encoder puts each column's sorted levels first, and then the numbers."""
     levels, count = model._levels(), model.n_features_in_
     names = list(getattr(model, "feature_names_in_", range(count)))
+    # Levels that the encoder could not sort or match are compared as they print.
+    printed = [j for j, own in levels.items() if len(set(map(type, own))) > 1]
+    printed += vars(model).get("_printed", [])
+    levels = {j: own.astype(str) if j in printed else own for j, own in levels.items()}
     height = max(map(len, levels.values()))
     example = {
         name: np.resize(levels.get(j, 1.0), height) for j, name in enumerate(names)
     }
     numbers = [j for j in range(count) if j not in levels]
-    parts = [(f"levels{j}", OneHotEncoder(), [names[j]]) for j in levels]
+    parts = [(f"levels{j}", _one_hot(j in printed), [names[j]]) for j in levels]
     parts += [("numbers", "passthrough", [names[j] for j in numbers])] * bool(numbers)
     encoder = ColumnTransformer(parts, verbose_feature_names_out=False)
     encoder.fit(_frame(example))
     order = []
     for j, own in levels.items():
         place = {level: model._place(j) + i for i, level in enumerate(own.tolist())}
-        (found,) = encoder.named_transformers_[f"levels{j}"].categories_
+        step = encoder.named_transformers_[f"levels{j}"]
+        (found,) = (step[-1] if j in printed else step).categories_
         order += [place[level] for level in found.tolist()]
     twin.coef_ = twin.coef_[..., order + [model._place(j) for j in numbers]]
     return Pipeline([("encoder", encoder), ("model", twin)])
+
+
+def _one_hot(printed: bool) -> Any:
+    as_text = FunctionTransformer(np.vectorize(str), feature_names_out="one-to-one")
+    return make_pipeline(as_text, OneHotEncoder()) if printed else OneHotEncoder()
 
 
 def _frame(columns: dict[Any, Array]) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxlin.backend import Array
 from jaxlin.design import Matrix
 from jaxlin.estimators.columns import Column
+from jaxlin.problem.data import Data
 
 
 class Contrasts(NamedTuple):
@@ -20,17 +21,18 @@ class Contrasts(NamedTuple):
 
     @classmethod
     def of(
-        cls, columns: list[Column], matrix: Matrix, counted: Array, constant: bool
+        cls, columns: list[Column], data: Data, counted: Array, left_out: Array
     ) -> "Contrasts":
-        """`constant` says whether the model is free to shift every row alike."""
-        absent = np.zeros(matrix.shape[1], bool)
+        """Coefficients that are `left_out` are held at zero, and so are a reference."""
+        absent = np.zeros(len(left_out), bool)
         categorical = [column for column in columns if column.levels is not None]
         if categorical:
-            rows = matrix.tdot(1.0 * counted)
+            rows = data.matrix.tdot(1.0 * counted)
             for column in categorical:
                 absent[column.span] = rows[column.span] < 0.5
-        whole = categorical.pop(0).span if categorical and not constant else None
-        keep, references, compared = ~absent, {}, []
+        categorical = [c for c in categorical if not (left_out & ~absent)[c.span].any()]
+        whole = categorical.pop(0).span if categorical and not data.is_centred else None
+        keep, references, compared = ~(absent | left_out), {}, []
         for name, span, levels in categorical:
             first = int(absent[span].argmin())
             keep[span.start + first], references[name] = False, str(levels[first])
@@ -38,7 +40,7 @@ class Contrasts(NamedTuple):
         kept = np.flatnonzero(keep)
         labels = [(label, c.name) for c in columns for label in c.labels()]
         names, owners = ([labels[j][k] for j in kept] for k in (0, 1))
-        return cls(kept, names, owners, references, absent, compared, whole)
+        return cls(kept, names, owners, references, absent & ~left_out, compared, whole)
 
     def matrix(self, matrix: Matrix) -> Matrix:
         return (

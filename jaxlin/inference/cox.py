@@ -1,6 +1,7 @@
 """Cox's partial likelihood at its fit."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,12 @@ from jaxlin.inference.rows import Rows
 from jaxlin.linalg.scans import segment_sums
 from jaxlin.problem.contrasts import AtRisk, score_residuals
 
-_PANEL = 2**23  # entries in the columns that are dense at a time
+_PANEL = 2**20  # entries in the columns that are dense at a time
+_HELD = 2**26  # and in the groups' totals; those that do not fit are formed again
+
+
+def _split(values: Array, size: int) -> list[Array]:
+    return np.array_split(values, -(-len(values) // max(size, 1)))
 
 
 class CoxRows(Rows):
@@ -30,12 +36,10 @@ class CoxRows(Rows):
     def expected(self, a: int, b: int) -> Array:
         return self._diagonal
 
-    def _panels(self) -> list[slice]:
-        height = max(1, _PANEL // len(self.z))
-        return [slice(j, j + height) for j in range(0, len(self.names), height)]
-
-    def _columns(self, panel: slice) -> Array:
-        return self.basis.data.design.dot(self.basis.root.T[panel])
+    def _columns(self, which: Array) -> Iterator[Array]:
+        """Those of the basis, shaped (a few, rows)."""
+        for some in _split(which, _PANEL // len(self.z)):
+            yield self.basis.data.design.dot(self.basis.root.T[some])
 
     @functools.cached_property
     def inverse(self) -> Array:
@@ -43,7 +47,7 @@ class CoxRows(Rows):
             AtRisk(self._diagonal, self.shares).times,
             self.basis.data.design,
         )
-        parts = [design.tdot(times(self._columns(panel))) for panel in self._panels()]
+        parts = [design.tdot(times(u)) for u in self._columns(np.arange(self.unknowns))]
         return invert(np.vstack(parts) @ self.basis.root)
 
     @property
@@ -51,19 +55,25 @@ class CoxRows(Rows):
         return self.inverse
 
     def clustered(self, codes: Array, factor: Any = 1.0) -> Array:
-        def totals(panel: slice) -> Array:
-            columns = self._columns(panel).T
-            residuals = score_residuals(self.sets, self.z, self.weight, columns)
-            return segment_sums(codes, factor + 0 * self.z, residuals, codes.max() + 1)
+        count, factor = codes.max() + 1, factor + 0 * self.z
+
+        def totals(which: Array) -> Array:
+            residuals = (
+                score_residuals(self.sets, self.z, self.weight, u.T)
+                for u in self._columns(which)
+            )
+            return np.hstack([segment_sums(codes, factor, r, count) for r in residuals])
 
         total = np.empty_like(self.inverse)
-        for k, first in enumerate(panels := self._panels()):
+        panels = _split(np.arange(len(total)), _HELD // count)
+        for k, first in enumerate(panels):
             own = totals(first)
             for second in panels[k:]:
-                total[first, second] = own.T @ (
-                    own if second is first else totals(second)
+                block = own.T @ (own if second is first else totals(second))
+                total[np.ix_(first, second)], total[np.ix_(second, first)] = (
+                    block,
+                    block.T,
                 )
-                total[second, first] = total[first, second].T
         return total
 
     def scatter(self, power: float = 0.0) -> Array:

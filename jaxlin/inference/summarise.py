@@ -94,12 +94,12 @@ def summary(
     data, given = _read(fitted, steps.transform(X), y, sample_weight, offset)
     columns = steps.columns(data.matrix.shape[1], feature_names)
     with fitting(data):
-        loss = _plain_loss(fitted, data, errors)
+        loss, left_out = _plain_loss(fitted, data, errors)
         count = 1.0 * (data.shares > 0)  # the observations that each row stands for
         if weights == "frequency" and given is not None:
             count = count * given
         ways = [] if groups is None else read_groups(groups, count > 0)
-        terms = Contrasts.of(columns, data.matrix, count > 0, data.is_centred)
+        terms = Contrasts.of(columns, data, count > 0, left_out)
         data = data.replace(matrix=terms.matrix(data.matrix))
         coef, intercept = terms.coefficients(*_coefficients(fitted, loss))
         n, width = float(count.sum()), data.design.width
@@ -195,8 +195,8 @@ def _read(
     return data, given
 
 
-def _plain_loss(model: Any, data: Data, errors: str) -> Loss:
-    """The model's loss, provided that the fit is its unconstrained minimum."""
+def _plain_loss(model: Any, data: Data, errors: str) -> tuple[Loss, Array]:
+    """The loss, which the fit must freely minimise, and the coefficients left out of it."""
     name, (task,) = type(model).__name__, model._tasks(data)
     if task.penalty.strength():
         remedy = "penalty=None" if isinstance(model, LogisticRegression) else "alpha=0"
@@ -204,8 +204,12 @@ def _plain_loss(model: Any, data: Data, errors: str) -> Loss:
             f"This {name} is penalised. That biases its coefficients, so the usual "
             f"standard errors and p-values do not hold. Refit with {remedy}."
         )
-    bounds = task.penalty.lower, task.penalty.upper
-    if any(bound is not None and np.isfinite(bound).any() for bound in bounds):
+    lower, upper = (
+        np.broadcast_to(np.inf if bound is None else bound, data.matrix.shape[1])
+        for bound in (task.penalty.lower, task.penalty.upper)
+    )
+    left_out = (lower == 0) & (upper == 0)
+    if np.isfinite([lower, upper])[:, ~left_out].any():
         raise ValueError(
             f"This {name} has bounds on its coefficients, which are therefore not "
             "normally distributed. Refit without bounds or positive."
@@ -223,8 +227,8 @@ def _plain_loss(model: Any, data: Data, errors: str) -> Loss:
             "hold. Use robust ones, such as errors='HC1'."
         )
     if isinstance(model, NegativeBinomialRegressor):
-        return NegativeBinomial(model.dispersion_)
-    return task.loss
+        return NegativeBinomial(model.dispersion_), left_out
+    return task.loss, left_out
 
 
 def _kind_of_rows(model: Any, errors: str) -> type[Rows]:
@@ -242,6 +246,8 @@ def _kind_of_rows(model: Any, errors: str) -> type[Rows]:
 
 
 def _check_size(n: float, width: int, outputs: int) -> None:
+    if not width:
+        raise ValueError("This model has no coefficient that is free to vary.")
     if n <= width:
         raise ValueError(
             f"{n:g} observations and {width} coefficients leave no residual degrees of "

@@ -100,10 +100,10 @@ def _outcomes(data: Inputs, output: Any) -> tuple[Array, Array, str]:
 
 def _exposure(data: Inputs) -> Array:
     """None, unless the model has an offset and multiplies its mean by exp(offset)."""
-    model = data.steps.model
-    if not (hasattr(model, "_family") and model._family()[1] == "log"):
+    model, z = data.steps.model, np.array([[-1.0, 2.0]])
+    if is_classifier(model) or not getattr(model, "_has_offset", False):
         return None
-    if data.offset is None and model._offset_at is None:
+    if not np.array_equal(model._mean(z), np.exp(z)):
         return None
     X = data.steps.transform(data.X)
     offset = model._copy()._read_arguments(X, None, None, data.offset, reset=False)[3]

@@ -1,5 +1,6 @@
 """The data that a plot is given, as numbers; and new rows in the same form."""
 
+from numbers import Number
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -14,7 +15,7 @@ from jaxlin.estimators import inputs
 from jaxlin.estimators.pipelines import Steps
 from jaxlin.plot import common
 
-_LABELS = nw.Categorical, nw.Enum, nw.String, nw.Object
+_LABELS = nw.Categorical, nw.Enum, nw.String
 
 
 class Inputs:
@@ -25,6 +26,10 @@ class Inputs:
 
     def __init__(self, model: Any, X: Any, y: Any, offset: Any, names: Any) -> None:
         self.model, self.steps, self.X, self.offset = model, Steps.of(model), X, offset
+        if getattr(self.steps.model, "_metric", None) == "concordance":
+            raise ValueError(
+                "Cox's model predicts relative hazards, not y. Use plot.estimates."
+            )
         self.levels: dict[int, list[str]] = {}
         self._examples: dict[int, Any] = {}  # a series with a row of each level
         self._frame = nw.from_native(X, eager_only=True, pass_through=True)
@@ -63,26 +68,28 @@ class Inputs:
     def _coded(self) -> Any:
         frame = self._frame
         for j, series in enumerate(frame.iter_columns()):
-            if series.dtype in _LABELS:
-                labels = inputs.whole_labels(series.to_numpy(), f"X's {series.name!r}")
+            if series.dtype in _LABELS or (
+                series.dtype == nw.Object and not isinstance(series[0], Number | None)
+            ):
+                name = f"X, in column {series.name!r},"
+                labels = inputs.whole_labels(np.array(series.to_list(), object), name)
                 found, first, codes = np.unique(
                     labels.astype(str), return_index=True, return_inverse=True
                 )
-                order = self._declared_order(series, labels[first])
+                order = self._declared_order(series, found)
                 self.levels[j] = [common.literal(label) for label in found[order]]
                 self._examples[j] = series[first[order].tolist()]
                 codes = np.argsort(order)[codes]
                 frame = frame.with_columns(self._series(series.name, codes))
         return self.numbers(frame.to_native(), "X")
 
-    def _declared_order(self, series: Any, labels: Array) -> Array:
-        declared = getattr(self.steps.model, "categories_", {}).get(series.name)
-        if declared is None and series.dtype in (nw.Categorical, nw.Enum):
+    def _declared_order(self, series: Any, found: Array) -> Array:
+        """Of the labels as they print: the model's, or else the column's, or sorted."""
+        declared = getattr(self.steps.model, "categories_", {}).get(series.name, [])
+        if not len(declared) and series.dtype in (nw.Categorical, nw.Enum):
             declared = series.cat.get_categories().to_list()
-        rank = {
-            label: i for i, label in enumerate([] if declared is None else declared)
-        }
-        return np.argsort([rank.get(label, -1) for label in labels], kind="stable")
+        rank = {str(label): i for i, label in enumerate(declared)}
+        return np.argsort([rank.get(label, -1) for label in found], kind="stable")
 
     def _series(self, name: Any, values: Array) -> Any:
         return nw.new_series(name, values, backend=self._frame.implementation)

@@ -127,6 +127,18 @@ def test_categories_of_other_frames():
         exported(jl.Ridge().fit(frame, Y), frame)
 
 
+def test_levels_that_are_known_by_how_they_print():
+    frame = pd.DataFrame(
+        {
+            "band": pd.cut(X[:, 0], [-9, -1, 0, 1]).add_categories("top").fillna("top"),
+            "day": pd.date_range("2020-01-01", periods=3)[np.arange(N) % 3],
+            "mixed": pd.Categorical.from_codes(np.arange(N) % 2, [1, "many"]),
+        },
+        dtype="category",
+    )
+    pickle.dumps(exported(jl.Ridge().fit(frame, Y), frame))
+
+
 def test_refusals():
     class Floored(jl.Ridge):
         def predict(self, X):

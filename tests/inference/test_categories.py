@@ -81,6 +81,15 @@ def test_levels_without_rows_are_left_out_and_have_no_prediction():
     assert (np.isnan(found.get_prediction(padded).std_error) == ~used).all()
 
 
+def test_an_infinite_penalty_factor_leaves_out_columns_and_merges_levels():
+    factor = dict.fromkeys(["age", "region[n]", "region[e]"], np.inf)
+    found = summarise(jl.Ridge(0, penalty_factor=factor), FRAME, Y)
+    merged = pd.Categorical(FRAME.region.astype(str).replace("e", "n"), [*"nsw"])
+    peer = smf.ols("y ~ region + band", FRAME.assign(y=Y, region=merged)).fit()
+    assert_matches(found, peer)
+    assert_allclose(found.get_prediction(FRAME).mean, peer.fittedvalues)
+
+
 def test_polars_and_feature_names():
     region = pl.Series(FRAME.region.tolist(), dtype=pl.Enum([*"snew"]))
     frame = pl.DataFrame({"region": region, "age": X[:, 1]})

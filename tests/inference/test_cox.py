@@ -50,7 +50,8 @@ def test_robust_and_clustered_errors(y, ties):
 
 
 def test_weighted_efron_residuals_by_their_definition(monkeypatch):
-    monkeypatch.setattr(cox, "_PANEL", 2 * N)
+    monkeypatch.setattr(cox, "_PANEL", N)
+    monkeypatch.setattr(cox, "_HELD", 2 * N)
     weight, (time, event) = WEIGHT * (np.arange(N) % 9 > 0), TIED.T
     model = jl.CoxRegressor(**TIGHT)
     found = summarise(model, sparse.csr_array(X), TIED, weight, errors="HC0")
