@@ -173,6 +173,7 @@ def _one_hot(printed: bool) -> Any:
 
 def _frame(columns: dict[Any, Array]) -> Any:
     """Of any library that is installed, as one is wherever there are frames to predict."""
-    backend = next(filter(importlib.util.find_spec, ["pandas", "polars"]), "pyarrow")
+    found = filter(importlib.util.find_spec, ["pandas", "polars"])
+    backend: Any = next(found, "pyarrow")
     lists = {name: values.tolist() for name, values in columns.items()}
     return nw.from_dict(lists, backend=backend).to_native()

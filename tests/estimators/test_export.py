@@ -14,6 +14,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 
 import jaxlin as jl
+from jaxlin import losses
+from jaxlin.penalties import L2
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -93,6 +95,29 @@ def test_settings_that_change_the_answers(model, y):
     assert_allclose(twin.score(values, y), model.score(values, y))
 
 
+@pytest.mark.parametrize(
+    ("model", "y", "name"),
+    [
+        (jl.GroupLasso(0.01, groups=[0, 0, 1]), Y, "LinearRegression"),
+        (jl.NegativeBinomialRegressor(alpha=0.01), np.round(Y**3), "PoissonRegressor"),
+        (jl.CoxRegressor(), np.c_[Y, X[:, 0] < 1], "LinearRegression"),
+        (jl.GeneralRegressor(losses.Huber()), np.c_[Y, -Y], "LinearRegression"),
+        (jl.GeneralRegressor(losses.Gamma()), Y, "PoissonRegressor"),
+        (jl.GeneralClassifier(None, L2(0.1)), LABELS, "LogisticRegression"),
+        (
+            jl.GeneralClassifier(losses.Multinomial(2), L2()),
+            Y > 1,
+            "LogisticRegression",
+        ),
+        (jl.GeneralClassifier(losses.Logistic(), L2(0.1)), LABELS, "SGDClassifier"),
+        (jl.GeneralClassifier(losses.Hinge(), L2(0.1)), LABELS, "LinearSVC"),
+        (jl.SweepCV(jl.Lasso(), n_alphas=3), Y, "Lasso"),
+    ],
+)
+def test_other_models_become_a_class_that_predicts_alike(model, y, name):
+    assert type(exported(model.fit(X, y), X)).__name__ == name
+
+
 def test_the_settings_state_the_same_objective():
     model = jl.LogisticRegression("l1", C=4, tol=1e-9).fit(X, Y > 1)
     refitted = clone(model.to_sklearn()).fit(X, Y > 1)
@@ -148,6 +173,7 @@ def test_refusals():
     for model, reason in (
         (jl.PoissonRegressor().fit(X, Y, offset=X[:, 0]), "offset_column"),
         (jl.Ridge().fit(dated, Y), "dates"),
+        (jl.GeneralRegressor(losses.Logistic()).fit(X, Y / Y.max()), "link"),
         (Floored().fit(X, Y), "its own predict"),
     ):
         with pytest.raises(ValueError, match=reason):

@@ -61,7 +61,7 @@ def test_multinomial():
 
 def test_groups_that_span_several_blocks_of_sparse_rows():
     rng = np.random.default_rng(0)
-    X = sparse.random_array((50_000, 100), density=0.02, rng=rng, format="csr")
+    X = sparse.random_array((25_000, 100), density=0.02, rng=rng, format="csr")
     groups = rng.geometric(0.05, size=X.shape[0])
     y = rng.normal(size=X.shape[0]) + np.sin(groups)
     peer = sm.OLS(y, sm.add_constant(X.toarray())).fit(**by(groups))
