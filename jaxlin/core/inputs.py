@@ -11,7 +11,13 @@ from jaxlin.core.arrays import as_floats, as_matrix, refuse_lossy_float32, stage
 from jaxlin.core.own_loss import as_loss
 from jaxlin.design import Design, Matrix, widened
 from jaxlin.losses import Loss, PiecewiseLinear, SoftLabels, Squared
-from jaxlin.losses.cox import RiskSets, ranked, require_events, require_survival
+from jaxlin.losses.cox import (
+    RiskSets,
+    ranked,
+    require_events,
+    require_survival,
+    row_losses,
+)
 from jaxlin.penalties import Penalty, Separable
 from jaxlin.problem.as_regulariser import known_to_hold, regulariser
 from jaxlin.problem.problem import Problem
@@ -195,7 +201,7 @@ class Inputs(Frozen):
         if not isinstance(self.loss, RiskSets):
             return (self.loss(z, y).T * shares).sum()
         weight = jnp.zeros_like(z) + (1 if self.weight is None else self.weight)
-        rows = self.loss.on(y, weight).by_row(z, weight)
+        rows = row_losses(z, y, weight, self.loss)
         return jnp.where(shares == 0, 0, rows) @ shares
 
     def regulariser(self) -> Regulariser:

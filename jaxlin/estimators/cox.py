@@ -49,8 +49,10 @@ class Survival(Regressor):
         return Targets(y, ranked(y)[None].astype(dtype), weight, 1)
 
     def _store(self, training: Training, fits: list[Fit]) -> None:
-        y = training.y[:, 0] if self._has_hazards() else training.y
-        super()._store(training._replace(y=y), fits)
+        if self._has_hazards():
+            training = training._replace(y=training.y[:, 0])
+            fits = [fit._replace(intercept=0 * abs(fit.intercept)) for fit in fits]
+        super()._store(training, fits)
 
     def _score(self, y: Any, predicted: Array, weight: Any) -> float:
         if not self._has_hazards():
@@ -78,10 +80,10 @@ class CoxRegressor(Survival, Penalised):
     `l1_ratio`. `predict` gives the log of the relative hazard, x·w, and `intercept_` is zero.
     """
 
-    _: KW_ONLY
     alpha: float = 1.0
     l1_ratio: float = 0.0
     ties: str = "efron"
+    _: KW_ONLY
     warm_start: bool = False
 
     _parameters = {
@@ -105,3 +107,8 @@ class CoxRegressor(Survival, Penalised):
         Equal predictions count half. It is NaN if censoring hides the order of every pair.
         """
         return super().score(X, y, sample_weight, offset)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = tags.regressor_tags.poor_score = True
+        return tags

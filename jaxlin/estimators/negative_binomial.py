@@ -25,6 +25,7 @@ class NegativeBinomialRegressor(DevianceModel):
         more than Poisson counts would.
     """
 
+    alpha: float = 1.0
     _: KW_ONLY
     dispersion: float | None = None
 

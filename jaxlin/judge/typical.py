@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlin.backend import Array, fetch, kernel, namespace, only_if
 from jaxlin.losses import Loss, RiskSets
+from jaxlin.losses.deviances import LogLink
 
 _ROWS = 60
 
@@ -52,6 +53,13 @@ def _on_some(y: Array, weight: Array, loss: Loss) -> Array:
     return _on_all(y, weight, loss)
 
 
+@kernel
+def _if_constant(y: Array, weight: Array, loss: Loss) -> Array:
+    """As if y varied by a thousandth, since no prediction of exp(z) is exact."""
+    values = loss.derivatives(loss.level(1.001 * y, weight, None) + 0 * y, y)[0]
+    return abs(values * (y > 0)) @ weight
+
+
 def null_loss(y: Array, weight: Array, loss: Loss) -> Array:
     """A typical row's loss under a good constant prediction."""
     if loss.of_labels:
@@ -61,9 +69,10 @@ def null_loss(y: Array, weight: Array, loss: Loss) -> Array:
     found = fetch(_on_some(y, weight, loss))
 
     def on_all() -> Array:
+        least = fetch(_if_constant(y, weight, loss)) if isinstance(loss, LogLink) else 0
         if namespace(found) is np:
-            return fetch(_on_all(y, weight, loss))
+            return np.maximum(fetch(_on_all(y, weight, loss)), least)
         values = loss.derivatives(loss.level(y, weight, None) + 0 * y, y)[0]
-        return abs(values) @ weight  # which needs no sort
+        return abs(values) @ weight + least  # which needs no sort
 
     return only_if(~(found > 0).all(), on_all, found)  # the rows that differ are rare

@@ -15,6 +15,7 @@ from jaxlin.backend import (
     add_at,
     clip,
     is_traced,
+    kernel,
     namespace,
     promoting,
     put,
@@ -49,8 +50,7 @@ class Cox(Loss):
         with promoting():
             z, y = 1.0 * xp.asarray(z), namespace(y).asarray(y)
             require_survival(y)
-            codes, ones = xp.asarray(ranked(y)), xp.ones_like(z)
-            return RiskSets(self.ties).on(codes, ones).by_row(z, ones)
+            return row_losses(z, ranked(y), xp.ones_like(z), RiskSets(self.ties))
 
     def derivatives(self, z: Array, y: Array) -> Derivatives:
         raise ValueError(
@@ -93,6 +93,7 @@ def require_events(event: Array, weight: Array) -> None:
         )
 
 
+@kernel
 def ranked(y: Array) -> Array:
     """One integer for each (time, event): twice its block, plus the event. −1 if invalid."""
     xp, (time, event) = namespace(y), y.T
@@ -116,7 +117,9 @@ class Shares(NamedTuple):
     rest: Array  # by block: the part of the hazard so far that earlier blocks have
     own: Array  # and the part that it has itself
     between: Array
-    lost: Array  # the weight of its events that the earlier blocks were expected to have
+    lost: (
+        Array  # the weight of its events that the earlier blocks were expected to have
+    )
     doubt: Array  # and the variance of that
 
 
@@ -236,6 +239,11 @@ class RiskSets(Cox):
     def usual(self, weight: Array) -> Array:
         """About its value where all the predictions are equal."""
         return (self.event @ weight) * np.log(len(weight) + 1)
+
+
+@kernel
+def row_losses(z: Array, y: Array, weight: Array, loss: RiskSets) -> Array:
+    return loss.on(namespace(z).asarray(y), weight).by_row(z, weight)
 
 
 def _logistic(odds: Array) -> tuple[Array, Array, Array]:
