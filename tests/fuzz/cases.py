@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import jaxlin as jl
-from tests.fuzz import models
+from tests.fuzz import composed, models
 from tests.fuzz.basis import dense
 from tests.fuzz.features import KINDS, SIZES, SPARSE_KINDS, features, pick, shape
 from tests.fuzz.targets import target
@@ -83,6 +83,8 @@ class Case:
 
 
 def _brief(value):
+    if isinstance(value, jl.penalties.Penalty):
+        return f"{type(value).__name__}({_brief(list(vars(value).values())[-1])})"
     if isinstance(value, tuple):
         return f"({', '.join(map(_brief, value))})"
     folds = isinstance(value, list) and isinstance(value[0], tuple)
@@ -126,7 +128,14 @@ def draw_weights(rng, y, family):
         ],
     )
     dropped = rng.random(n) < pick(rng, [0, 0.1, 0.4])
-    groups = {"labels": y, "counts": y > 0}.get(family, np.zeros(n))
+    marks = y[:, 1] if family == "times" else y
+    groups = (
+        np.zeros(n)
+        if family in ("real", "amounts")
+        else marks
+        if family == "labels"
+        else marks > 0
+    )
     for group in np.unique(
         groups
     ):  # so that every class keeps some weight in every fold
@@ -155,14 +164,17 @@ def size_of(seed):
     return pick(np.random.default_rng([seed, 0]), SIZES)
 
 
-def draw(seed):
-    """The case of this seed."""
+def draw(seed, plain=False):
+    """The case of this seed. A second stream, which `plain` shuts off, may change it."""
     rng, size = np.random.default_rng([seed, 1]), size_of(seed)
-    name, params, family, count = models.choose(rng)
+    more = np.random.default_rng([seed, 6])
+    source = models if plain or more.random() > 0.3 else composed
+    name, params, family, count = source.choose(rng)
     kind = pick(rng, KINDS)
     n, p = shape(rng, size, kind)
     if name == "LogisticRegression" and size == "large":
         p = p if count == 2 else p // 2  # a softmax has unknowns for every class
+    n, p = np.minimum((n, p), composed.largest(name, family, count, size)).tolist()
     values, hidden = features(rng, kind, max(n, 7 * count), p)
     n, p = values.shape
     storage = pick(rng, _STORAGES)
@@ -173,10 +185,15 @@ def draw(seed):
         storage = storage if abs(values).max() < 2**53 else "C"
     y, twist = target(rng, family, values, hidden, count)
     estimator = models.build(rng, name, params, count, y, p)
+    if not plain and more.random() < 0.12 and "standardize" in estimator.get_params():
+        estimator.standardize = True
     fit_args = {}
     if rng.random() < 0.25:
         fit_args["sample_weight"] = draw_weights(rng, y, family)
-    if rng.random() < (0.35 if family == "counts" else 0.08) and "link" not in params:
+    if (
+        rng.random() < (0.35 if family.endswith("counts") else 0.08)
+        and "link" not in params
+    ):
         fit_args["offset"] = draw_offset(rng, y, family, count)
     if estimator.dtype == "float32" and abs(values).max() > 1e15:
         estimator.dtype = "float64"  # the squares would overflow

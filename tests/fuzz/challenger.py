@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from tests.fuzz import normal_equations
+from tests.fuzz import hazards, normal_equations
 from tests.fuzz.barrier import Barrier
-from tests.fuzz.basis import FACTORED, Basis, scaled, stacked
+from tests.fuzz.basis import FACTORED, Basis, dense, scaled, stacked
+from tests.fuzz.goal import Grouped, Shaped
 from tests.fuzz.losses import OF_RESIDUAL, row_kinks, smooth_derivatives
 
 _FIRST, _SHRINK, _LAST = (
@@ -56,7 +57,7 @@ def _working_set(goal, theta):
     )
     pinned = pinned.all(axis=1)
     pinned[-1] = False
-    if theta.size <= FACTORED / 3:
+    if theta.size <= FACTORED / 3 or isinstance(goal, Grouped | Shaped):
         return np.arange(len(theta))
     z = goal.predict(theta).astype(float)
     slope = smooth_derivatives(goal, z)[0]
@@ -82,12 +83,18 @@ def _descend(goal, theta):
     path, best = Path(goal, theta, size), theta
     steps = int(np.clip(_WORK / path.step.size**3, 8, _STEPS))
     # With few steps to spend, stay near the answer.
-    level = size * (_FIRST if steps > 60 else 1e-5) if path.barrier.count else 0
+    level = (
+        size * (_FIRST if steps > 60 else 1e-5)
+        if path.barrier.count or path.groups
+        else 0
+    )
     while steps > 0:
         level = max(level, _LAST * size)
         for _ in range(min(steps, _STEPS_PER_LEVEL)):
             steps -= 1
-            if settled := not path.advance(level) > 0.3 * level:
+            if settled := not path.advance(level) > 0.3 * level / max(
+                len(path.groups), 1
+            ):
                 break
         best = _better(goal, best, path.unknowns())
         size = goal.size(best)
@@ -98,7 +105,9 @@ def _descend(goal, theta):
 
 
 class Path:
-    def __init__(self, goal, theta, size):
+    """A group costs alpha·t − mu·log(t² − ‖θ_g‖²), at the best t. `tilt`·θ is added."""
+
+    def __init__(self, goal, theta, size, tilt=0.0):
         self.goal, self.theta, self.n = goal, theta, len(goal.y)
         self.columns = columns = _working_set(goal, theta)
         self.basis = basis = Basis(goal, columns)
@@ -113,6 +122,38 @@ class Path:
         self.step = (np.clip(own, lower + margin, upper - margin) - own) * spread
         self.barrier = Barrier(goal, columns, 1e9 * size / margin)
         self.l2 = goal.l2[columns]
+        self.tilt, self.groups = np.broadcast_to(tilt, theta.shape)[columns], []
+        if isinstance(goal, Grouped):
+            labels = goal.labels.T.ravel()
+            self.groups = [np.flatnonzero(labels == g) for g in range(labels.max() + 1)]
+        if isinstance(goal, Grouped | Shaped):
+            self.moves = np.kron(np.eye(theta.shape[1]), dense(basis.unknowns))
+
+    def _cones(self, point, mu):
+        """Each group's places, its scaled coefficients, mu / alpha, and t less that."""
+        for places in self.groups:
+            w = (self.goal.reach * point[self.n :]).T.ravel()[places]
+            m = mu / len(self.groups) / self.goal.alpha
+            yield places, w, m, np.sqrt(m * m + w @ w)
+
+    def _joint_slopes(self, point, mu):
+        goal, own = self.goal, np.zeros(self.tilt.size)
+        if isinstance(goal, Shaped):
+            return goal.root.T @ (goal.root @ point[self.n :])
+        for places, w, m, s in self._cones(point, mu):
+            own[places] = goal.alpha * w / (m + s)
+        return own.reshape(self.tilt.T.shape).T * getattr(goal, "reach", 0)
+
+    def _joint_blocks(self, point, mu):
+        goal, roots = self.goal, []
+        if isinstance(goal, Shaped):
+            return [np.kron(np.eye(point.shape[1]), goal.root) @ self.moves]
+        for places, w, m, s in self._cones(point, mu):
+            unit = w / (np.linalg.norm(w) or 1)
+            moves = goal.reach.T.ravel()[places, None] * self.moves[places]
+            moves = moves - (1 - np.sqrt(m / s)) * np.outer(unit, unit @ moves)
+            roots.append(np.sqrt(goal.alpha / (m + s)) * moves)
+        return [np.vstack(roots)] if roots else []
 
     def unknowns(self):
         theta = self.theta.copy()
@@ -121,7 +162,8 @@ class Path:
 
     def _slopes(self, point, mu):
         rows = smooth_derivatives(self.goal, point[: self.n])[0]
-        smooth = np.vstack([self.goal.share[:, None] * rows, self.l2 * point[self.n :]])
+        own = self.l2 * point[self.n :] + self.tilt + self._joint_slopes(point, mu)
+        smooth = np.vstack([self.goal.share[:, None] * rows, own])
         return smooth + self.barrier.slope(point, mu)
 
     def _blocks(self, point, mu, leash):
@@ -134,6 +176,8 @@ class Path:
         null = np.sqrt(leash) * basis.null
         if goal.loss != "multinomial":
             rows = scaled(basis.rows, root[:, 0])
+            if goal.loss == "cox":
+                rows = hazards.root(goal, point[:n, 0]) @ basis.rows
             if goal.loss == "huber" and basis.small:  # σ follows the residuals
                 along = root[:, 0] * (point[:n, 0] - goal.y)
                 along /= np.linalg.norm(along) + 1e-300
@@ -172,7 +216,10 @@ class Path:
             if basis.small
             else normal_equations.by_refining
         )
-        direction = solve(self._blocks(point, mu, leash), -gradient.T.ravel())
+        direction = solve(
+            self._blocks(point, mu, leash) + self._joint_blocks(point, mu),
+            -gradient.T.ravel(),
+        )
         direction = direction.reshape(gradient.T.shape).T
         expected, move = -np.vdot(gradient, direction), basis.move(direction)
         if not 0 < expected < np.inf:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.fuzz import reading
+from tests.fuzz import composed, reading
 from tests.fuzz.basis import FACTORED, dense
 from tests.fuzz.challenger import challenge
-from tests.fuzz.goal import EPS, TOLERANCE
+from tests.fuzz.goal import EPS, TOLERANCE, Goal
 from tests.fuzz.separation import has_optimum, levelled
 
 _MODERATE = 1e6  # a linear prediction, for a row of typical size
-_SMOOTH = "squared", "logistic", "multinomial", "tweedie"
+_SMOOTH = "squared", "logistic", "multinomial", "tweedie", "negative_binomial", "cox"
 
 
 class Verdict(NamedTuple):
@@ -54,7 +54,7 @@ def needless_norm(goal, theta, smooth=_SMOOTH, widest=FACTORED):
     """The share of the coefficients that moves no prediction, where that is clear-cut."""
     p = len(theta) - goal.intercept
     free = goal.unpenalised.all() and np.isinf([goal.lower, goal.upper]).all()
-    if not (free and goal.loss in smooth and p <= widest):
+    if not (free and type(goal) is Goal and goal.loss in smooth and p <= widest):
         return 0.0
     X, coef = dense(goal.design)[:, :p], theta[:p]
     sizes = abs(X).max(axis=0)
@@ -98,7 +98,11 @@ def _predictions_disagree(case, model):
             return True
     name, params = reading.plain_model(model)
     logged = params.get("power") and params["link"] != "identity"
-    if logged or name in ("PoissonRegressor", "GammaRegressor"):
+    if (
+        logged
+        or composed.is_logged(model)
+        or name in ("PoissonRegressor", "GammaRegressor")
+    ):
         low, high = (
             np.exp(low) * (1 - 8 * eps) - 1e-37,
             np.exp(high) * (1 + 8 * eps) + 1e-37,
@@ -166,7 +170,12 @@ def judge(case, model, warned, separate=None):
         cost = max(_rounding_share(*pair) for pair in pairs)
         if 1e3 * TOLERANCE < cost < np.inf:
             return Verdict("miss", "predictions are lost in rounding", cost)
-        needless = max(needless_norm(*pair) for pair in pairs)
+        if getattr(model, "dispersion", 0) is None:
+            gain = composed.dispersion_gain(*pairs[0], challenge)
+            if gain > TOLERANCE:
+                return Verdict("miss", "another dispersion is better", gain)
+        concave = hasattr(getattr(model, "penalty", None), "gamma")
+        needless = 0 if concave else max(needless_norm(*pair) for pair in pairs)
         if needless > 1e-3:
             return Verdict("miss", "not of least norm", needless)
     return Verdict("ok", gap=gap)

@@ -5,7 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tests.fuzz.losses import LINEAR_TAILS, OF_LABEL, OF_RESIDUAL, row_losses
+from tests.fuzz import hazards
+from tests.fuzz.basis import dense
+from tests.fuzz.losses import LINEAR_TAILS, LOGGED, OF_LABEL, OF_RESIDUAL, row_losses
 
 EPS = np.finfo(float).eps
 TOLERANCE = 1e-6
@@ -41,6 +43,10 @@ class Goal:
     def _magnitudes(self):
         return abs(self.design)
 
+    @cached_property
+    def risk_sets(self):
+        return hazards.risk_sets(self)
+
     @property
     def unpenalised(self):
         return (self.l1 == 0)[:, 0] & (self.l2 == 0)[:, 0]
@@ -65,6 +71,8 @@ class Goal:
     def blurred_losses(self, theta, eps=EPS):
         """The rows' losses, averaged over rounding the predictions up and down."""
         z, blur = self.predict(theta), self.blur(theta, eps)
+        if self.loss == "cox":  # rows must move against each other
+            blur = blur * np.random.default_rng(0).choice([-1, 1], blur.shape)
         # A softmax would not notice a common shift, so each class moves against the rest.
         moves = (blur * signs for signs in 2 * np.eye(z.shape[1]) - 1)
         sums = [
@@ -79,9 +87,9 @@ class Goal:
     @cached_property
     def _null_losses(self):
         z = np.zeros(self.offset.shape, np.longdouble)
-        if self.loss not in OF_LABEL + OF_RESIDUAL:
+        if self.loss not in (*OF_LABEL, *OF_RESIDUAL, "cox"):
             typical = np.median(self.y[self.y > 0])
-            z += np.log(2 * typical) if self.loss == "tweedie" else 2 * typical
+            z += np.log(2 * typical) if self.loss in LOGGED else 2 * typical
         # The size of y sets the floor, even if all of it lies within epsilon of zero.
         return row_losses(
             replace(self, setting=0) if "epsilon" in self.loss else self, z
@@ -102,7 +110,7 @@ class Goal:
         losses = row_losses(self, self.predict(theta))
         if self.loss == "huber":
             losses = np.maximum(losses, 0)
-        if self.loss not in OF_LABEL:
+        if self.loss not in (*OF_LABEL, "cox"):
             cap = _HUGE * max(self._null_decile, _ninth_decile(losses))
             losses = np.minimum(losses, cap)
         total = float(self.share @ losses + self.penalties(theta).sum())
@@ -117,6 +125,8 @@ class Goal:
         terms = abs(theirs)  # what extended precision itself rounds
         if self.loss == "tweedie":
             terms = terms + 30 * self.y ** (2 - self.setting)
+        if self.loss in ("negative_binomial", "cox"):
+            terms = terms + 30 * (self.y if self.y.ndim == 1 else self.y[:, 1])
         rows = row_losses(self, self.predict(answer), scale) - theirs
         rows = rows - 4 * np.finfo(np.longdouble).eps * terms
         penalties = self.penalties(answer) - self.penalties(rival)
@@ -133,6 +143,51 @@ class Goal:
             gain -= max(4 * self.rounding_cost(rival, eps), own)
         gap = gain / self.size(rival)
         return gap if gap > 0 else 0.0
+
+
+@dataclass
+class Grouped(Goal):
+    """Adds alpha·Σ‖(reach·θ)_g‖. `labels` is shaped like θ, and is −1 for an intercept."""
+
+    alpha: float
+    labels: np.ndarray
+    reach: np.ndarray
+
+    @property
+    def unpenalised(self):
+        return self.labels[:, 0] < 0
+
+    def penalties(self, theta):
+        own, groups = self.reach * theta.astype(np.longdouble), self.labels.max() + 1
+        squares = [(own[self.labels == group] ** 2).sum() for group in range(groups)]
+        return np.append(super().penalties(theta), self.alpha * np.sqrt(squares))
+
+
+@dataclass
+class Shaped(Goal):
+    """Adds ½‖root·θ‖²."""
+
+    root: np.ndarray
+
+    def penalties(self, theta):
+        return (self.root @ theta.astype(np.longdouble)) ** 2 / 2
+
+
+def side_by_side(goals, alpha, labels, reach=1.0):
+    """One goal with groups, whose unknowns are those of each of `goals` in turn."""
+    first, count = goals[0], len(goals)
+    labels, reach = (
+        np.tile(np.broadcast_to(a, first.origin().shape), (count, 1))
+        for a in (labels[:, None], reach)
+    )
+    names = "y", "share", "offset", "l1", "l2", "lower", "upper"
+    joined = {k: np.concatenate([getattr(goal, k) for goal in goals]) for k in names}
+    for name in "share", "l1", "l2":
+        joined[name] /= count
+    joined["design"] = np.kron(np.eye(count), dense(first.design))
+    joined["intercept"] = first.intercept and count == 1
+    fields = vars(replace(first, **joined))
+    return Grouped(**fields, alpha=alpha / count, labels=labels, reach=reach)
 
 
 def _ninth_decile(losses):

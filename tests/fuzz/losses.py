@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tests.fuzz import hazards
+
 # "huber" fits its own scale, and "fixed_huber" is given its threshold.
 OF_RESIDUAL = (
     "squared",
@@ -12,6 +14,7 @@ OF_RESIDUAL = (
     "squared_epsilon",
 )
 OF_LABEL = "logistic", "multinomial", "hinge", "squared_hinge", "modified_huber"
+LOGGED = "tweedie", "negative_binomial"
 LINEAR_TAILS = "huber", "fixed_huber", "quantile", "epsilon", "hinge"
 
 
@@ -47,8 +50,14 @@ def row_losses(goal, z, scale=None):
     if name == "multinomial":
         return -_log_softmax(z)[np.arange(len(y)), y.astype(int)]
     z = z[:, 0]
-    if name == "tweedie":
-        return _half_deviance(a, z, y)
+    if name == "cox":
+        return hazards.row_losses(goal, z)
+    if name == "negative_binomial" and a:
+        a = z.dtype.type(a)
+        wider = np.logaddexp(0, z + np.log(a)) - np.log1p(a * y)
+        return y * (np.log(np.where(y > 0, y, 1)) - z) + (y + 1 / a) * wider
+    if name in LOGGED:
+        return _half_deviance(a or 1, z, y)
     if name == "additive_poisson":
         inside = _half_deviance(1, np.log(np.maximum(z, 1e-300)), y)
         return np.where(z < -goal.leeway * y.mean(), np.inf, inside)
@@ -86,6 +95,11 @@ def smooth_derivatives(goal, z):
         sign = 2 * y - 1
         wrong = 1 / (1 + np.exp(sign * z))
         return -sign * wrong, wrong / (1 + np.exp(-sign * z))
+    if name == "cox":  # its curvature is no row's own
+        return hazards.slopes(goal, z[:, 0])[:, None], np.zeros_like(z)
+    if name == "negative_binomial":
+        mean = np.exp(np.minimum(z, 300))
+        return (mean - y) / (1 + a * mean), mean * (1 + a * y) / (1 + a * mean) ** 2
     if name == "tweedie":
         push, pull = np.exp((2 - a) * z), np.where(y > 0, y * np.exp((1 - a) * z), 0)
         bend = (2 - a) * push - (1 - a) * pull

@@ -3,6 +3,7 @@
 import numpy as np
 
 import jaxlin as jl
+from tests.fuzz import composed
 from tests.fuzz.features import pick
 
 #: name -> odds, family of target.
@@ -30,6 +31,7 @@ _SOLVERS = {
     "svd": 2, "cholesky": 2, "sparse_cg": 2, "lsqr": 2, "newton-cg": 3,
     "newton-cholesky": 3, "lbfgs": 0.5, "sag": 0.2, "saga": 0.3,
 }  # fmt: skip
+_JOINT = "GroupLasso", "MultiTaskLasso", "GeneralRegressor", "GeneralClassifier"
 _LEAST_SQUARES = "LinearRegression", "Ridge", "Lasso", "ElasticNet"
 
 
@@ -80,6 +82,8 @@ def _own_parameters(rng, name, count):
         "RidgeClassifier": {"alpha": 100 * alpha},
         "Lasso": {"alpha": alpha},
         "ElasticNet": {"alpha": alpha, "l1_ratio": ratio},
+        "MultiTaskElasticNet": {"alpha": alpha, "l1_ratio": ratio},
+        **dict.fromkeys(_JOINT, {"alpha": alpha}),
         "RidgeCV": {"alphas": _strengths(rng)},
         "LassoCV": {"alphas": pick(rng, [6, _strengths(rng)])},
         "ElasticNetCV": {"alphas": pick(rng, [6, _strengths(rng)]), "l1_ratio": ratio},
@@ -148,6 +152,14 @@ def build(rng, name, params, count, y, p):
         return jl.Incremental(inner.set_params(dtype="float64"))
     kind = getattr(jl, name)
     params = params | _own_parameters(rng, name, count)
+    params |= composed.own_parameters(rng, name, p)
+    if name in (*_JOINT, "MultiTaskElasticNet"):
+        params["penalty_factor"] = None
+    if (
+        isinstance(params.get("penalty"), jl.penalties.MCP | jl.penalties.SCAD)
+        and count > 2
+    ):
+        params["penalty"] = jl.penalties.Group(1.0, np.arange(p))
     if name == "RidgeCV":
         by_folds = {"cv": 3, "scoring": "neg_mean_squared_error"}
         params |= pick(rng, [by_folds, {"store_cv_results": True}])

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from tests.fuzz import composed
+from tests.fuzz.basis import dense
 from tests.fuzz.goal import Goal
 
 
@@ -12,6 +14,9 @@ def plain_model(model):
     if name == "Incremental":
         return plain_model(model.estimator)
     params = model.get_params()
+    if name in composed.MODELS and hasattr(model, "coef_"):
+        params["dispersion"] = getattr(model, "dispersion_", None)
+        params["fitted"] = model.coef_
     if name.endswith("CV"):
         name, params["alpha"] = name[:-2], model.alpha_
         params["l1_ratio"] = np.ravel(getattr(model, "l1_ratio_", 0))[0]
@@ -21,6 +26,8 @@ def plain_model(model):
 def _loss_and_penalty(name, params, total):
     """The loss, its setting, the strength beside the mean loss, and the L1 share."""
     alpha, ratio = params.get("alpha"), params.get("l1_ratio") or 0.0
+    if name in composed.MODELS:
+        return composed.loss_and_penalty(name, params)
     if name == "LinearRegression":
         return "squared", 0, 0.0, 0.0
     if name.startswith("Ridge"):
@@ -48,6 +55,7 @@ def _loss_and_penalty(name, params, total):
 
 def _targets(name, params, y):
     """One target for each separate fit, and the number of outputs in each."""
+    name = "LogisticRegression" if name == "GeneralClassifier" else name
     if name not in ("LogisticRegression", "LinearSVC", "RidgeClassifier"):
         return list(np.reshape(y, (len(y), -1)).T.astype(float)), 1
     classes, codes = np.unique(y, return_inverse=True)
@@ -89,9 +97,13 @@ def goals(name, params, X, y, sample_weight=None, offset=None):
     """One goal for each target or one-vs-rest class, without the rows of no weight."""
     weight = _row_weights(params, y, sample_weight)
     rows, p = np.flatnonzero(weight), X.shape[1]
-    intercept = bool(params["fit_intercept"])
     loss, setting, strength, ratio = _loss_and_penalty(name, params, weight.sum())
-    targets, outputs = _targets(name, params, y)
+    # Cox's loss ignores an intercept, which lets the challenger centre the columns.
+    intercept = bool(params["fit_intercept"]) or loss == "cox"
+    targets, outputs = ([y], 1) if loss == "cox" else _targets(name, params, y)
+    units = (
+        _deviations(X[rows], weight[rows]) if params.get("standardize") else np.ones(p)
+    )
     offset = np.zeros(len(y)) if offset is None else offset
     offset = np.broadcast_to(
         offset.reshape(len(y), -1), (len(y), len(targets) * outputs)
@@ -109,7 +121,7 @@ def goals(name, params, X, y, sample_weight=None, offset=None):
     )
     lower = np.maximum(lower, 0) if params.get("positive") else lower
     design = design_of(X[rows], intercept)
-    return [
+    found = [
         Goal(
             design,
             target[rows],
@@ -117,8 +129,8 @@ def goals(name, params, X, y, sample_weight=None, offset=None):
             offset[rows, k : k + outputs],
             "multinomial" if outputs > 1 else loss,
             setting,
-            alpha * ratio * per_unknown(factor, tied),
-            alpha * (1 - ratio) * per_unknown(factor, tied**2),
+            alpha * ratio * per_unknown(factor * units, tied),
+            alpha * (1 - ratio) * per_unknown(factor * units**2, tied**2),
             per_unknown(lower, -np.inf),
             per_unknown(upper, np.inf),
             intercept,
@@ -126,11 +138,29 @@ def goals(name, params, X, y, sample_weight=None, offset=None):
         for k, target in enumerate(targets)
         for alpha in [np.broadcast_to(strength, len(targets))[k]]
     ]
+    return (
+        composed.completed(name, params, found, units)
+        if name in composed.MODELS
+        else found
+    )
+
+
+def _deviations(X, weight):
+    X = dense(X).astype(np.longdouble)
+    X = X - X[0]
+    X -= weight @ X / weight.sum()
+    deviations = np.sqrt(weight @ X**2 / weight.sum()).astype(float)
+    return np.where(deviations > 0, deviations, 1)
 
 
 def answers(model, goals):
     """The fitted θ for each goal."""
     theta = np.atleast_2d(np.asarray(model.coef_, float))
-    if goals[0].intercept:
-        theta = np.column_stack([theta, np.broadcast_to(model.intercept_, len(theta))])
+    first, intercept = goals[0], np.broadcast_to(model.intercept_, len(theta))
+    if first.loss == "cox":
+        intercept = -np.median(first.design[:, : theta.size] @ theta.T, axis=0)
+    if sum(goal.origin().size for goal in goals) > theta.size:
+        theta = np.column_stack([theta, intercept])
+    if len(goals) == first.offset.shape[1] == 1:  # several targets may be side by side
+        theta = theta.reshape(1, -1)
     return np.split(theta.T, len(goals), axis=1)

@@ -3,7 +3,10 @@
 import numpy as np
 from scipy import linalg, optimize, sparse
 
+from tests.fuzz import hazards
 from tests.fuzz.basis import FACTORED, centred, dense, scaled, stacked
+from tests.fuzz.goal import Goal, Shaped
+from tests.fuzz.losses import LOGGED
 
 _SECONDS = 5
 
@@ -22,7 +25,10 @@ def _margins(goal, design):
     """Rows that an endless descent may raise and must not lower, and which must stay."""
     if goal.loss == "logistic":
         return scaled(design, 2 * goal.y - 1), np.zeros(len(goal.y), bool)
-    if goal.loss == "tweedie":
+    if goal.loss == "cox":
+        rows = hazards.margins(goal, design)
+        return rows, np.zeros(rows.shape[0], bool)
+    if goal.loss in LOGGED:
         return -design, goal.y > 0
     classes = range(goal.offset.shape[1])
     rows = stacked(
@@ -36,11 +42,27 @@ def _margins(goal, design):
     return rows, np.zeros(rows.shape[0], bool)
 
 
+def _has_optimum_along(goal, directions):
+    """With only these unknowns, which nothing penalises."""
+    p = len(directions) - goal.intercept
+    if directions.shape[1] == goal.intercept:
+        return True
+    left = np.linalg.svd(directions[:p])[0][:, : directions.shape[1] - goal.intercept]
+    design = dense(goal.design)
+    design = np.hstack([design[:, :p] @ left, design[:, p:]])
+    zeros = np.zeros((design.shape[1], 1))
+    rows = design, goal.y, goal.share, goal.offset, goal.loss, goal.setting
+    free = Goal(*rows, zeros, zeros, zeros - np.inf, zeros + np.inf, goal.intercept)
+    return has_optimum(free)
+
+
 def has_optimum(goal):
     """True or False, or None where rounding or time leaves it open."""
-    has_zeros = goal.loss == "tweedie" and not goal.y.all()
-    if not (has_zeros or goal.loss in ("logistic", "multinomial")):
+    has_zeros = goal.loss in LOGGED and not goal.y.all()
+    if not (has_zeros or goal.loss in ("logistic", "multinomial", "cox")):
         return True
+    if isinstance(goal, Shaped):
+        return _has_optimum_along(goal, linalg.null_space(goal.root, 1e-15))
     free = goal.unpenalised & (np.isinf(goal.lower) | np.isinf(goal.upper))[:, 0]
     intercept = goal.intercept and free[-1]
     if free.sum() == intercept:

@@ -12,6 +12,11 @@ _TWISTS = {
     },
     "labels": {"noisy": 6, "separable": 1, "pure group": 1.5, "rare class": 1},
     "counts": {"noisy": 6, "empty group": 2, "exact": 0.5, "placeholder": 0.5},
+    "spread counts": {"noisy": 6, "narrow": 2, "empty group": 2, "placeholder": 0.5},
+    "times": {
+        "noisy": 4, "ties": 4, "few events": 1, "censored group": 1.5, "early group": 1,
+        "ordered": 0.5,
+    },
     "amounts": {"noisy": 6, "heavy tails": 1, "exact": 0.5, "placeholder": 0.5},
 }  # fmt: skip
 
@@ -72,6 +77,9 @@ def _positive(rng, twist, family, X, signal):
     if family == "amounts":
         spread = 2.0 if twist == "heavy tails" else 0.5
         return mean * rng.lognormal(0, spread, len(mean)) * pick(rng, [1, 1e4])
+    if family == "spread counts" and twist != "narrow":
+        shape = pick(rng, [0.1, 1, 30])
+        mean = mean * rng.gamma(shape, 1 / shape, len(mean))
     y = rng.poisson(mean) * 1.0
     if twist == "empty group":
         y[_group(rng, X)] = 0
@@ -80,12 +88,38 @@ def _positive(rng, twist, family, X, signal):
     return y
 
 
+def _times(rng, twist, X, signal):
+    noise = 1 if twist == "ordered" else rng.exponential(size=len(signal))
+    time = noise * np.exp(-np.clip(signal * pick(rng, [0.3, 1, 3]), -40, 40))
+    event = rng.random(len(time)) < (
+        0.1 if twist == "few events" else pick(rng, [0.6, 1])
+    )
+    if twist == "ties":
+        time = (
+            np.digitize(
+                time, np.quantile(time, np.sort(rng.random(pick(rng, [1, 4, 30]))))
+            )
+            * 1.0
+        )
+    if twist == "censored group":
+        event[_group(rng, X)] = False
+    if twist == "early group":
+        time += time.max() * ~_group(rng, X)
+    event[:3] |= event.sum() < 3
+    return np.column_stack([time, event])
+
+
 def target(rng, family, X, hidden, count):
     """y and the name of its twist. `count` is the number of classes or targets."""
     twist = pick(rng, _TWISTS[family])
     if family == "labels":
         return _labels(rng, twist, X, hidden, count), twist
-    signals = [_signal(rng, X, hidden, "exact" not in twist) for _ in range(count)]
+    signals = [
+        _signal(rng, X, hidden, "exact" not in twist and twist != "ordered")
+        for _ in range(count)
+    ]
+    if family == "times":
+        return _times(rng, twist, X, signals[0]), twist
     if family == "real":
         y = np.column_stack([_real(rng, twist, signal) for signal in signals])
         y = y[:, 0] if count == 1 else y

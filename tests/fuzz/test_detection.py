@@ -15,6 +15,7 @@ from tests.fuzz.checks import gap_to_best, judge
 from tests.fuzz.folds import judge_folds
 from tests.fuzz.goal import TOLERANCE
 from tests.fuzz.separation import has_optimum
+from tests.fuzz.targets import target
 from tests.fuzz.trial import run
 
 
@@ -76,6 +77,44 @@ def test_sees_along_cancelling_columns(estimator, width):
     assert gap_to_best(goal, nudged(goal, best, direction)) > 1e-6
 
 
+_GROUPS, _STEPS = [0, 0, 1, 1, 1, 2], np.diff(np.eye(6), axis=0)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "family", "count"),
+    [
+        (jl.CoxRegressor(alpha=0), "times", 1),
+        (jl.CoxRegressor(alpha=0.02, l1_ratio=1, standardize=True), "times", 1),
+        (jl.NegativeBinomialRegressor(alpha=0.01), "spread counts", 1),
+        (jl.GroupLasso(0.3, _GROUPS, standardize=True), "real", 1),
+        (jl.MultiTaskElasticNet(0.3), "real", 2),
+        (jl.GeneralClassifier(None, jl.penalties.Group(1, _GROUPS), 0.02), "labels", 3),
+        (
+            jl.GeneralClassifier(None, jl.penalties.Quadratic(1, _STEPS.T @ _STEPS)),
+            "labels",
+            2,
+        ),
+    ],
+)
+def test_finds_the_optimum_of_composed_models(estimator, family, count):
+    rng = np.random.default_rng(1)
+    X = (rng.normal(size=(80, 6)) + 3) * [1, 0.1, 10, 1, 1, 5]
+    y = target(rng, family, X, X[:, :0], count)[0]
+    goal = goal_of(estimator.fit(X, y), X, y)
+    best, fitted = challenge(goal, goal.origin()), reading.answers(estimator, [goal])[0]
+    assert max(goal.gap(best, fitted), goal.gap(fitted, best)) < 1e-6
+    estimator.coef_ = 1.05 * estimator.coef_
+    assert judge(case_of(estimator, X, y), estimator, False).reason == "beaten"
+
+
+def test_catches_a_wrong_dispersion():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(80, 2)), rng.negative_binomial(2, 0.3, 80)
+    model = jl.NegativeBinomialRegressor(dispersion=0.8).fit(X, y)
+    model.dispersion = None
+    assert "dispersion" in judge(case_of(model, X, y), model, False).reason
+
+
 def test_a_huge_loss_does_not_loosen_the_measure():
     rng = np.random.default_rng(2)
     X = rng.normal(size=(200, 2))
@@ -104,6 +143,9 @@ def test_decides_whether_an_optimum_exists():
         (jl.LogisticRegression(None, bounds=(None, 0)), x, x > 9, True),
         (jl.LogisticRegression(), x, x > 9, True),
         (poisson, np.c_[x, flag], mixed, True),
+        (jl.CoxRegressor(alpha=0), mixed, np.c_[x, x >= 0], True),
+        (jl.CoxRegressor(alpha=0), np.c_[mixed, flag], np.c_[x, x >= 0], False),
+        (jl.CoxRegressor(alpha=0), np.c_[mixed, flag], np.c_[x // 6, x >= 0], True),
         (poisson, np.c_[x, flag], mixed * ~flag, False),
     ]:
         assert has_optimum(goal_of(estimator, X.reshape(20, -1), y)) is exists

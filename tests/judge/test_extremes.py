@@ -257,7 +257,7 @@ def test_penalty_factors_of_zero_leave_the_least_norm():
 
 
 def test_hubers_scale_stays_positive_where_half_the_rows_are_fitted_exactly():
-    case = draw(73901)
+    case = draw(73901, plain=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         (model,) = case.fit()

@@ -44,6 +44,9 @@ class Caller:
         program = self.program
         if program.penalty in (None, "GroupLasso"):
             return program.penalty and GroupLasso(alpha, program.group_width)
+        if program.penalty == "Group":
+            labels = np.arange(program.shape[1]) // program.group_width
+            return jl.penalties.Group(alpha, labels)
         options = dict(zip(("lower", "upper"), program.bounds, strict=True))
         if program.penalty == "ElasticNet":
             options["l1_ratio"] = program.l1_ratio

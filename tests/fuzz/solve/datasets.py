@@ -104,6 +104,8 @@ def _probe(rng, program, X):
     distance = np.linalg.norm(middle / np.where(sizes > 0, sizes, 1))
     sizes = np.append(sizes, [1 / (1 + distance)] * program.fit_intercept)
     probe = rng.normal(size=(len(sizes), program.outputs))
+    if program.loss == "Cox":  # its intercept is arbitrary
+        probe[-1] = 0
     if program.loss == "Multinomial":  # a shift of all classes is arbitrary
         contrast = np.r_[1, -1, np.zeros(program.outputs - 2)]
         probe = probe[:, :1] * rng.permuted(np.tile(contrast, (len(sizes), 1)), axis=1)

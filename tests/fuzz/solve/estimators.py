@@ -6,7 +6,7 @@ import numpy as np
 
 import jaxlin as jl
 from tests.fuzz import reading
-from tests.fuzz.solve.goals import Grouped
+from tests.fuzz.goal import Grouped
 
 
 def _unfitted(goal, alpha, ratio):
@@ -20,6 +20,10 @@ def _unfitted(goal, alpha, ratio):
     if loss in ("logistic", "multinomial"):
         options = {"C": C, "l1_ratio": ratio} if alpha else {"penalty": None}
         return jl.LogisticRegression(**options)
+    if loss == "cox":
+        return jl.CoxRegressor(ties=setting, **net)
+    if loss == "negative_binomial":
+        return jl.NegativeBinomialRegressor(dispersion=setting, **net)
     if loss == "quantile":
         return jl.QuantileRegressor(quantile=setting, **net)
     if loss == "tweedie":

@@ -6,14 +6,21 @@ import numpy as np
 
 from tests.fuzz.challenger import challenge
 from tests.fuzz.checks import Verdict, needless_norm
-from tests.fuzz.goal import TOLERANCE
+from tests.fuzz.goal import TOLERANCE, Grouped
 from tests.fuzz.separation import has_optimum
 from tests.fuzz.solve.central_path import from_scratch
 from tests.fuzz.solve.estimators import estimate
-from tests.fuzz.solve.goals import Grouped, split
+from tests.fuzz.solve.goals import split
 
 EPS32 = float(np.finfo(np.float32).eps)
-STRICTLY_CONVEX = "squared", "logistic", "multinomial", "tweedie"
+STRICTLY_CONVEX = (
+    "squared",
+    "logistic",
+    "multinomial",
+    "tweedie",
+    "negative_binomial",
+    "cox",
+)
 _WITH_FLATS = "fixed_huber", "modified_huber", "squared_hinge", "squared_epsilon"
 
 

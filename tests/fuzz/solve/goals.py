@@ -1,52 +1,19 @@
 """The objective that `solve` documents, as the fuzzer's goals."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 
-from tests.fuzz.basis import dense
-from tests.fuzz.goal import Goal
+from tests.fuzz.goal import Goal, side_by_side
 from tests.fuzz.reading import design_of
 from tests.fuzz.solve.programs import LOSSES
-
-
-@dataclass
-class Grouped(Goal):
-    """Adds alpha·Σ‖θ_g‖. `labels` is shaped like θ, and is −1 for an intercept."""
-
-    alpha: float
-    labels: np.ndarray
-
-    @property
-    def unpenalised(self):
-        return self.labels[:, 0] < 0
-
-    def penalties(self, theta):
-        theta, groups = theta.astype(np.longdouble), range(self.labels.max() + 1)
-        squares = [(theta[self.labels == group] ** 2).sum() for group in groups]
-        return self.alpha * np.sqrt(squares)
-
-
-def _grouped(program, goals, alpha):
-    """One goal, whose unknowns are those of each of `goals` in turn."""
-    first, count = goals[0], len(goals)
-    labels = np.arange(program.shape[1]) // program.group_width
-    labels = np.tile(np.append(labels, np.full(int(first.intercept), -1)), count)
-    labels = np.repeat(labels[:, None], first.offset.shape[1], 1)
-    names = "y", "share", "offset", "l1", "l2", "lower", "upper"
-    joined = {k: np.concatenate([getattr(goal, k) for goal in goals]) for k in names}
-    joined["share"] /= count
-    joined["design"] = np.kron(np.eye(count), dense(first.design))
-    joined["intercept"] = first.intercept and count == 1
-    return Grouped(**vars(replace(first, **joined)), alpha=alpha / count, labels=labels)
 
 
 def goals_of(program, member):
     """One goal for each output, or one for all where the loss or penalty couples them."""
     (n, p), intercept = program.shape, program.fit_intercept
     weight = member.get("sample_weight", np.ones(n))
-    rows, grouped = np.flatnonzero(weight), program.penalty == "GroupLasso"
+    rows, grouped = np.flatnonzero(weight), program.grouped
     ys = member["y"].reshape(n, -1)[rows]
+    targets = [ys] if program.family == "times" else ys.T
     offset = member.get("offset", np.zeros((n, program.outputs))).reshape(n, -1)[rows]
     if program.loss == "Perceptron":  # the hinge, for margins that are greater by one
         offset = offset + 2 * ys - 1
@@ -72,9 +39,17 @@ def goals_of(program, member):
             per_unknown(program.bounds[1], np.inf),
             intercept,
         )
-        for y, own_offset in zip(ys.T, np.hsplit(offset, ys.shape[1]), strict=True)
+        for y, own_offset in zip(targets, np.hsplit(offset, len(targets)), strict=True)
     ]
-    return [_grouped(program, goals, float(member["alpha"]))] if grouped else goals
+    if not grouped:
+        return goals
+    labels = np.append(np.arange(p) // program.group_width, [-1] * intercept).astype(
+        int
+    )
+    sizes = np.bincount(labels + 1)[labels + 1, None] ** (
+        0.5 * (program.penalty == "Group")
+    )
+    return [side_by_side(goals, float(member["alpha"]), labels, sizes)]
 
 
 def split(theta, goals):

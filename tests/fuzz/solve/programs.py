@@ -25,6 +25,8 @@ LOSSES = {
     "Gamma": (1, "tweedie", "amounts", [None]),
     "Tweedie": (1.5, "tweedie", "counts", [1.25, 1.5, 1.875]),
     "IdentityPoisson": (0.7, "additive_poisson", "counts", [None]),
+    "NegativeBinomial": (0, "negative_binomial", "spread counts", [2.0**-12, 0.5, 8.0]),
+    "Cox": (0, "cox", "times", ["efron", "breslow"]),
 }
 _PENALTIES = {None: 3, "L2": 5, "L1": 4, "ElasticNet": 2, "GroupLasso": 2}
 _SIZES = {"small": 0.72, "few-shot": 0.08, "medium": 0.11, "tall": 0.05, "large": 0.04}
@@ -60,6 +62,11 @@ class Program:
         return LOSSES[self.loss][2]
 
     @property
+    def grouped(self):
+        """ "GroupLasso" is a user's own penalty, and "Group" is jaxlin's."""
+        return self.penalty in ("GroupLasso", "Group")
+
+    @property
     def data_sets(self):
         return 4 if self.size in ("tall", "large") else 10
 
@@ -68,7 +75,7 @@ class Program:
         """The arguments that it is differentiated by."""
         present = {
             "X": not self.sparse,
-            "y": self.family != "labels",
+            "y": self.family not in ("labels", "times"),
             "sample_weight": self.weighted,
             "offset": self.offset,
             "alpha": self.penalty,
@@ -89,7 +96,7 @@ class Program:
             call += f" over {'+'.join(self.batch)}"
         flags = {
             f"l1_ratio={self.l1_ratio}": self.penalty == "ElasticNet",
-            f"groups of {self.group_width}": self.penalty == "GroupLasso",
+            f"groups of {self.group_width}": self.grouped,
             f"{self.outputs} outputs": self.outputs > 1,
             "per-feature": self.per_feature,
             "bounds": any(side is not None for side in self.bounds),
@@ -133,10 +140,19 @@ def draw(seed):
     if size == "few-shot":
         loss = pick(rng, {"Squared": 3, "Multinomial": 2, loss: 2})
         penalty = pick(rng, ["L2", penalty])
+    # A stream of their own leaves the other seeds' programs as they are.
+    more = np.random.default_rng([seed, 6])
+    loss = pick(more, {loss: 10, "Cox": 2, "NegativeBinomial": 1})
+    if loss == "Cox" and size in ("tall", "large"):
+        size = "medium"  # its reference holds every pair of rows
     setting, outputs = pick(rng, LOSSES[loss][3]), 1
     if loss == "Multinomial":
         outputs = setting
-    elif chance(0.7 if size == "few-shot" else 0.15) and size != "large":
+    elif (
+        chance(0.7 if size == "few-shot" else 0.15)
+        and size != "large"
+        and loss != "Cox"
+    ):
         outputs = 5 if size == "few-shot" else pick(rng, [2, 3])
     if penalty == "GroupLasso" and size in ("few-shot", "large"):
         size = "medium"  # its reference factors all the outputs' unknowns together
@@ -171,4 +187,8 @@ def draw(seed):
         batches += [("alpha",)] * (penalty is not None)
         batches += [("sample_weight",)] * options["weighted"]
         options["batch"] = pick(rng, batches)
+    if loss == "Cox":
+        options |= {"fit_intercept": True, "intercept_penalty": 0.0}
+    if penalty == "GroupLasso":
+        penalty = pick(more, ["GroupLasso", "Group"])
     return Program(seed, size, (n, p), loss, setting, outputs, penalty, **options)
