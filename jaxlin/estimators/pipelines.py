@@ -1,5 +1,6 @@
 """The linear model inside a pipeline or a search, and the steps that lead to it."""
 
+import re
 from typing import Any, NamedTuple
 
 from sklearn.pipeline import Pipeline
@@ -61,10 +62,23 @@ class Steps(NamedTuple):
 
     def _carried(self, given: Any) -> Any:
         """The names after the transformers, as far as those can tell."""
-        names = given
-        for step in self.transformers:
-            try:
+        names = None
+        try:
+            for step in self.transformers:
                 names = step.get_feature_names_out(names)
-            except AttributeError, ValueError:
-                return given
-        return names
+        except (AttributeError, ValueError):
+            return given
+        if names is None or given is None:
+            return given if names is None else names
+        # A transformer takes only the names that it was fitted with.
+        first = self.transformers[0]
+        own = [f"x{j}" for j in range(getattr(first, "n_features_in_", 0))]
+        own = list(getattr(first, "feature_names_in_", own))
+        if len(own) != len(given):
+            return given
+        new = dict(zip(own, map(str, given), strict=True))
+        words = "|".join(map(re.escape, sorted(own, key=len, reverse=True)))
+        pattern = re.compile(rf"(?<![^\W_])({words})(?![^\W_])")
+        if not any(map(pattern.search, names)):
+            return given
+        return [pattern.sub(lambda word: new[word[0]], name) for name in names]

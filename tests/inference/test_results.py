@@ -205,6 +205,9 @@ def test_feature_names():
     assert names(ols(offset_column=1), ["a", "c"]) == ["a", "c"]
     last_first = make_column_transformer(("passthrough", [2, 0]))
     assert names(make_pipeline(last_first, ols()), ["a", "b", "c"])[0].endswith("_c")
+    fitted = make_pipeline(last_first, PolynomialFeatures(include_bias=False), ols())
+    found = jl.summary(fitted.fit(FRAME, Y), FRAME, Y, feature_names=["b", "c", "a"])
+    assert found.names[4] == "passthrough__a passthrough__b"
     unnamed = make_pipeline(FunctionTransformer(lambda X: X[:, 1:]), ols())
     assert names(unnamed, None) == ["x0", "x1"]
     assert names(unnamed, ["b", "c"]) == ["b", "c"]
