@@ -301,3 +301,16 @@ def test_many_levels_with_a_faint_penalty(alpha, nested):
     if nested:
         assert_allclose(towns.reshape(6, 100).sum(axis=0), counties, atol=1e-3)
     assert_allclose([towns.sum(), counties.sum()], 0, atol=1e-3)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_softmax_on_many_levels(nested):
+    rng, n = np.random.default_rng(0), 6000
+    town = rng.integers(300, size=n)
+    county = town % 30 if nested else rng.integers(30, size=n)
+    frame = pd.DataFrame({"town": town, "county": county}).astype("category")
+    y = np.digitize(np.cos(town) + np.sin(county) + rng.logistic(size=n), [-1, 1])
+    model = jl.LogisticRegression(C=10, tol=1e-7).fit(frame, y)
+    miss = model.predict_proba(frame) - np.eye(3)[y]
+    gradient = [np.r_[np.bincount(town, r), np.bincount(county, r)] for r in miss.T]
+    assert_allclose(gradient, -model.coef_ / 10, atol=1e-4)
