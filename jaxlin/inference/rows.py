@@ -142,7 +142,7 @@ class Rows:
                 dispersion = 2 * self.value / self.size
             power = self.model._family()[0] if hasattr(self.model, "_family") else 0
             best = _tweedie_at_its_mean(y, power, dispersion / precision)
-        if best is None or not dispersion:
+        if best is None or not (dispersion and np.isfinite(best).all()):
             return None
         return float(self.count[seen] @ best - self.value / dispersion)
 
