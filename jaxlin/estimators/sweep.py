@@ -75,7 +75,10 @@ class Sweep(Sequence[Any]):
             return self._mapped()._stacked(method, X, offset)
         with full_precision():
             each = [getattr(model, method)(z) for model, z in self._linear(X, offset)]
-            return hand_back(namespace(*each).stack(each), X, axis=1)
+            stacked = namespace(*each).stack(each)
+        return hand_back(
+            stacked, X, 1, labels=method == "predict" and self[0]._labelled
+        )
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The predictions of every fit, stacked."""

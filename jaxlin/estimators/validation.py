@@ -208,23 +208,25 @@ class Curve(NamedTuple):
     @classmethod
     def of(cls, scores: Array) -> "Curve":
         """A fold on which no candidate has a score, as if it lacks a class, is left out."""
+        if len(scores) == 1:
+            return cls(scores[0], np.zeros(scores.shape[1:]))
         mean, count = scores.mean(axis=0), len(scores)
         if np.isnan(mean).all():
             scored = ~np.isnan(scores).reshape(count, -1).all(axis=1)
             if scored.any() and not scored.all():
                 return cls.of(scores[scored])
         with np.errstate(invalid="ignore"):
-            spread = scores.std(axis=0, ddof=min(count - 1, 1), mean=mean[None])
-        return cls(mean, spread / count**0.5)
+            return cls(mean, scores.std(axis=0, ddof=1, mean=mean[None]) / count**0.5)
 
     def choose(self, rule: str, strength: Array) -> Any:
         """By Breiman's rule, the best of the strongest within an error of the best."""
-        if np.isnan(self.mean).all(axis=-1).any():
+        missing = np.isnan(self.mean)
+        if missing.all():
             warn(
                 "Every candidate scored NaN, so the first was taken. Use larger folds "
                 "or another scoring."
             )
-        mean = np.where(np.isnan(self.mean), -np.inf, self.mean)
+        mean = np.where(missing, -np.inf, self.mean)
         best = mean.argmax(axis=-1, keepdims=True)
         if rule == "one_se":
             floor = np.take_along_axis(mean - np.nan_to_num(self.error), best, -1)
