@@ -101,7 +101,8 @@ def ranked(y: Array) -> Array:
     order = xp.lexsort((event, -time))
     time, died = time[order], (event == 1)[order]
     new = (died[1:] != died[:-1]) | (died[1:] & (time[1:] != time[:-1]))
-    codes = (2 * xp.cumsum(xp.append(False, new)) + died).astype("int32")
+    blocks = xp.cumsum(xp.append(False, new), dtype="int32")
+    codes = 2 * blocks + died.astype("int32")
     return xp.where(valid, put(codes, order, codes), -1)
 
 
