@@ -20,7 +20,7 @@ from jaxlin.backend import (
 from jaxlin.design import Design
 from jaxlin.linalg.cholesky import cho_solve, cholesky, solve_on
 from jaxlin.linalg.conjugate_gradients import conjugate_gradients
-from jaxlin.linalg.deflation import deflated
+from jaxlin.linalg.deflation import balanced
 from jaxlin.problem.curvature import Curvature, Softmax, sampled_gram
 
 #: "refined" is the operator, preconditioned by the matrix. Forming the matrix squares
@@ -137,9 +137,16 @@ class Operator(Frozen):
 
     def inverse(self, ridge: Array, free: Array = None) -> LinearMap:
         """A cheap approximation to the inverse, on the `free` coordinates."""
-        xp = namespace(ridge)
         if self.matrix is not None:
             return self.matrix.inverse(ridge, free)
+        inverse, groups = self._by_parts(ridge, free), self.design.matrix.cancelling()
+        if not groups or free is not None:
+            return inverse
+        held = self.design.unflatten(ridge + self.damping)
+        return balanced(inverse, groups, held, self.curvature.diagonal().sum())
+
+    def _by_parts(self, ridge: Array, free: Array) -> LinearMap:
+        xp = namespace(ridge)
         if isinstance(self.curvature, Softmax) and free is None:
             return self._class_by_class(ridge)
         diagonal = self.diagonal + ridge
@@ -153,9 +160,6 @@ class Operator(Frozen):
                 outsized = level * own / (1e4 * typical)
                 diagonal = np.where(ridge > 0, np.maximum(flat, outsized), diagonal)
         diagonal = diagonal + (diagonal == 0)
-        groups = self.design.matrix.cancelling()
-        if groups and free is None and not self.design.outputs:
-            return deflated(diagonal, ridge + self.damping, groups)
         return lambda rhs: rhs / diagonal
 
     def _class_by_class(self, ridge: Array) -> LinearMap:
