@@ -75,6 +75,8 @@ def actual_vs_expected(
         if j in data.levels:
             style |= {"linestyle": "", "marker": "_", "markersize": 18, "mew": 2}
             common.level_axis(ax.xaxis, data.levels[j])
+        elif x[0] > 0 and x[-1] > 10 * np.median(x):  # most bins would lie together
+            ax.set_xscale("log")
         artists = ax.plot(x, fitted, **{"marker": ".", **style})
         ax.set(xlabel=data.names[j], ylabel=target)
     # As one broken line, which the legend avoids.

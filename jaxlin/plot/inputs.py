@@ -79,8 +79,10 @@ class Inputs:
                 order = self._declared_order(series, found)
                 self.levels[j] = [common.literal(label) for label in found[order]]
                 self._examples[j] = series[first[order].tolist()]
-                codes = np.argsort(order)[codes]
-                frame = frame.with_columns(self._series(series.name, codes))
+                codes, backend = np.argsort(order)[codes], frame.implementation
+                frame = frame.with_columns(
+                    nw.new_series(series.name, codes, backend=backend)
+                )
         return self.numbers(frame.to_native(), "X")
 
     def _declared_order(self, series: Any, found: Array) -> Array:
@@ -90,9 +92,6 @@ class Inputs:
             declared = series.cat.get_categories().to_list()
         rank = {str(label): i for i, label in enumerate(declared)}
         return np.argsort([rank.get(label, -1) for label in found], kind="stable")
-
-    def _series(self, name: Any, values: Array) -> Any:
-        return nw.new_series(name, values, backend=self._frame.implementation)
 
     def numbers(self, values: Any, name: str) -> Any:
         """On the host, with any dates in the units of the model's fit."""
@@ -138,13 +137,11 @@ class Inputs:
         return vector(self.model.predict(X, offset=offset))
 
     def _like_x(self, rows: Array) -> Any:
-        columns = {
-            name: self._series(name, values)
-            for name, values in zip(self._frame.columns, rows.T, strict=True)
-        }
+        columns = dict(zip(self._frame.columns, rows.T, strict=True))
         for j, examples in self._examples.items():
             codes = rows[:, j].round().clip(0, len(examples) - 1).astype(int)
-            columns[examples.name] = nw.maybe_reset_index(examples[codes.tolist()])
+            labels = nw.maybe_reset_index(examples[codes.tolist()])
+            columns[examples.name] = labels.to_native()
         return nw.from_dict(columns, backend=self._frame.implementation).to_native()
 
 
