@@ -1,7 +1,7 @@
-"""What all estimators share: an all-or-nothing `fit`, and prediction."""
+"""What all estimators share: an all-or-nothing `fit`, from arguments to attributes."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from types import MappingProxyType
 from typing import Any, ClassVar, Self, cast
@@ -9,23 +9,16 @@ from typing import Any, ClassVar, Self, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from jaxlin.backend import Array, is_traced, namespace, promoting
-from jaxlin.core.arrays import staged
-from jaxlin.core.solution import Solution, linear
 from jaxlin.core.tasks import fit_traced
 from jaxlin.design import accelerated, store, traceable
 from jaxlin.devices import (
-    full_precision,
-    hand_back,
-    is_device_array,
-    to_host,
     without_mesh,
 )
-from jaxlin.estimators import export, inputs
+from jaxlin.estimators import inputs
 from jaxlin.estimators.parameters import Parameter, check_parameters, estimator
-from jaxlin.estimators.terms import Terms
+from jaxlin.estimators.prediction import Predicting
 from jaxlin.estimators.traced import as_traced, as_traced_matrix, has_tracers
 from jaxlin.estimators.training import Targets, Training
 from jaxlin.estimators.warn import warn_unless_converged
@@ -40,7 +33,7 @@ _PLAIN = frozenset([bool, int, float, str, type(None)])
 
 
 @estimator
-class LinearModel(Terms):
+class LinearModel(Predicting):
     """A subclass turns its parameters into `Task`s, and their `Fit`s into attributes."""
 
     _: KW_ONLY
@@ -221,9 +214,9 @@ class LinearModel(Terms):
         """Note how the fits ended. Returns (outputs, features) and (outputs,) arrays."""
         if namespace(fits[0].coef) is not np:
             return self._record_traced(fits)
-        self.optimality_: Any = max(fit.optimality for fit in fits)
-        self.converged_: Any = all(fit.converged for fit in fits)
-        self.n_iter_: Any = max(fit.n_iter for fit in fits)
+        self.optimality_ = max(fit.optimality for fit in fits)
+        self.converged_ = all(fit.converged for fit in fits)
+        self.n_iter_ = max(fit.n_iter for fit in fits)
         self.solver_ = fits[0].method
         coef = np.array([fit.coef for fit in fits], self.dtype)
         intercept = np.array([fit.intercept for fit in fits], self.dtype).reshape(-1)
@@ -231,8 +224,6 @@ class LinearModel(Terms):
             raise ValueError(
                 f"{type(self).__name__}'s loss overflowed. Rescale y or the offset."
             )
-        self.coef_: Any
-        self.intercept_: Any
         # Adding zero clears -0.0.
         return coef.reshape(len(intercept), -1) + 0.0, intercept
 
@@ -246,95 +237,6 @@ class LinearModel(Terms):
         if is_traced(vars(self).get("penalty_factor")):
             coef = jnp.where(self._left_out(coef.shape[1]), 0, coef)
         return coef, intercept.ravel()
-
-    @property
-    def solution_(self) -> Solution:
-        """The fit as a `Solution`, whose `predict` gives linear predictions under JAX."""
-        check_is_fitted(self, "coef_")
-        coef, intercept = self._linear_map()
-        xp = namespace(coef)
-        status = self.converged_, self.optimality_, xp.asarray(self.n_iter_).max()
-        return Solution(coef.T, intercept, *map(xp.asarray, status))
-
-    def to_sklearn(self) -> Any:
-        """The fitted scikit-learn estimator that predicts the same, or a ValueError.
-
-        With categorical columns, it is a `Pipeline` that encodes them first.
-        """
-        return export.to_sklearn(self)
-
-    def _linear_map(self) -> tuple[Array, Array]:
-        """Coefficients and intercept, with an axis of outputs only if predictions do."""
-        xp = namespace(self.coef_)
-        coef, intercept = xp.asarray(self.coef_), xp.asarray(self.intercept_)
-        if coef.ndim == 1:
-            return coef, intercept.reshape(())
-        return coef, xp.broadcast_to(intercept, len(coef))
-
-    def _answer(self, X: Any, offset: Any, finish: Callable[[Array], Array]) -> Any:
-        """`finish` applied to the linear predictions, as the kind of array that X is."""
-        if "coef_" not in vars(self):
-            check_is_fitted(self, "coef_")
-        offset = vars(self).get("_scoring_offset") if offset is None else offset
-        offset = self._later_offset(offset)
-        features = inputs.read_features(self, X, reset=False)
-        if has_tracers(self.coef_, features, offset):
-            with promoting():
-                return finish(self._linear_traced(features, offset))
-        if type(X) is np.ndarray or not is_device_array(X):
-            return finish(self._linear(features, offset, *self._linear_map()))
-        with jax.core.eval_context():
-            with full_precision():
-                answer = finish(self._linear(features, offset, *self._linear_map()))
-            return hand_back(answer, X, labels=self._labelled and finish == self._mean)
-
-    def _linear(self, X: Any, offset: Any, coef: Array, intercept: Array) -> Array:
-        """X·coefᵀ + intercept + offset, with the rows first."""
-        if self._offset_at is not None:  # X is not copied to take that column out
-            coef = np.insert(coef, self._place(self._offset_at), 1, axis=-1)
-        if X.shape[1] != coef.shape[-1]:
-            raise ValueError(
-                f"X has {X.shape[1]} features, but coef_ has {coef.shape[-1]}."
-            )
-        dtype = np.float32 if coef.dtype == np.float32 else np.float64
-        matrix = store(X, dtype)
-        with np.errstate(all="ignore"):
-            z = matrix.dot(coef)
-            # A product shows NaN and infinity, unless BLAS skips a zero coefficient.
-            probe = z if coef.all() else matrix.dot(np.ones(X.shape[1], dtype))
-            if not namespace(z).isfinite(probe.sum()):
-                matrix.require_finite()
-        z = z + intercept.astype(dtype)[..., None]
-        if offset is not None:
-            z = z + inputs.read_offset(offset, X.shape[0], intercept.size, dtype)
-        return z.T
-
-    def _linear_traced(self, X: Any, offset: Any) -> Array:
-        coef, intercept = jax.tree.map(staged, self._linear_map())
-        if self._offset_at is not None:
-            coef = jnp.insert(coef, self._place(self._offset_at), 1, axis=-1)
-        offset = inputs.read_offset(offset, X.shape[0], intercept.size, float)
-        z = linear(traceable(X), coef.T, intercept)
-        return z if offset is None else (z.T + as_traced(offset, "offset")).T
-
-    def _measure(self, X: Any, y: Any, weight: Any, offset: Any) -> float:
-        """The estimator's own score."""
-        as_given = not is_device_array(X) or has_tracers(
-            vars(self).get("coef_"), X, offset
-        )
-        with contextlib.nullcontext() if as_given else jax.enable_x64(True):
-            predicted = to_host(self.predict(X, offset))
-        y, weight = self._read_truth(y, weight)
-        if has_tracers(predicted, y, weight):
-            with promoting():
-                return self._traced_score(y, jnp.asarray(predicted), weight)
-        return self._score(y, predicted, weight)
-
-    def _traced_score(self, y: Any, predicted: Array, weight: Any) -> Array:
-        raise NotImplementedError
-
-    def _score(self, y: Any, predicted: Array, weight: Any) -> float:
-        raise NotImplementedError
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A stored model gets the defaults of parameters that were added since."""

@@ -14,13 +14,11 @@ from jaxlin.devices import like_rows, to_host
 from jaxlin.losses import Loss
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.regulariser import Regulariser
-from jaxlin.problem.spread import Spread
+from jaxlin.problem.spread import Spread, among_ordinary
 from jaxlin.problem.sums import Sums
 from jaxlin.threads import for_each
 
 _PIECE = 2**21  # entries in a temporary that takes little room
-_FAR = 1e6  # a mean's distance from the ordinary values, in their spacings
-_UNSEEN = 1e3  # the spacing that is assumed where a sample shows none
 
 
 class Moments(NamedTuple):
@@ -148,7 +146,7 @@ class Data:
         """
         if not self.is_centred:
             return self
-        shift = _among_ordinary(self.matrix.sample(self._sampled_by, 15)[0], self.shift)
+        shift = among_ordinary(self.matrix.sample(self._sampled_by, 15)[0], self.shift)
         if shift is self.shift:
             return self
         twin, matrix = (
@@ -309,31 +307,6 @@ class Data:
         y = self.y if target is None else _pick(self.y, target)
         loss = loss.on(y, self.shares)
         return Problem(design, y, self.shares, loss, penalty, offset, sums=self.sums)
-
-
-def _among_ordinary(sample: Matrix, mean: Array) -> Array:
-    """`mean`, with the sample's median where the mean is far from all of the sample."""
-    present = sample.present_columns()
-    if present is not EVERY:
-        present = np.union1d(present, np.flatnonzero(abs(mean) > _FAR * _UNSEEN))
-    rows = sample.piece(EVERY, present)
-    near, away = abs(rows[1:6] - rows[:-1][:5]), abs(rows[1:6] - mean[present])
-    suspect = (0.1 * _FAR * near < away).any(axis=0)
-    if not suspect.any():
-        return mean
-    rows, columns = (
-        np.sort(rows[:, suspect], axis=0),
-        np.arange(len(mean))[present][suspect],
-    )
-    middle, gaps = rows[len(rows) // 2], rows[1:] - rows[:-1]
-    # The sample may show no spread, as in a column of mostly zeros.
-    spread = np.where(gaps > 0, gaps, np.inf).min(axis=0, initial=np.inf)
-    far = _FAR * np.minimum(spread, _UNSEEN + abs(middle)) < abs(middle - mean[columns])
-    if not far.any():
-        return mean
-    shift = mean.copy()
-    shift[columns[far]] = middle[far]
-    return shift
 
 
 # One compiled call is several times quicker than a device's eager operations.

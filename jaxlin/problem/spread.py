@@ -1,4 +1,4 @@
-"""The columns' weighted means and variances."""
+"""The columns' weighted means and variances, and centres that far values do not move."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,10 @@ import jax
 import numpy as np
 
 from jaxlin.backend import Array, namespace
-from jaxlin.design import Matrix
+from jaxlin.design import EVERY, Matrix
+
+_FAR = 1e6  # a mean's distance from the ordinary values, in their spacings
+_UNSEEN = 1e3  # the spacing that is assumed where a sample shows none
 
 
 class Spread(NamedTuple):
@@ -36,3 +39,28 @@ class Spread(NamedTuple):
         mean = self.mean if xp is np else jax.lax.stop_gradient(self.mean)
         constant = self.variance <= (np.finfo(float).eps * mean) ** 2
         return xp.sqrt(xp.where(constant, 1, self.variance))
+
+
+def among_ordinary(sample: Matrix, mean: Array) -> Array:
+    """`mean`, with the sample's median where the mean is far from all of the sample."""
+    present = sample.present_columns()
+    if present is not EVERY:
+        present = np.union1d(present, np.flatnonzero(abs(mean) > _FAR * _UNSEEN))
+    rows = sample.piece(EVERY, present)
+    near, away = abs(rows[1:6] - rows[:-1][:5]), abs(rows[1:6] - mean[present])
+    suspect = (0.1 * _FAR * near < away).any(axis=0)
+    if not suspect.any():
+        return mean
+    rows, columns = (
+        np.sort(rows[:, suspect], axis=0),
+        np.arange(len(mean))[present][suspect],
+    )
+    middle, gaps = rows[len(rows) // 2], rows[1:] - rows[:-1]
+    # The sample may show no spread, as in a column of mostly zeros.
+    spread = np.where(gaps > 0, gaps, np.inf).min(axis=0, initial=np.inf)
+    far = _FAR * np.minimum(spread, _UNSEEN + abs(middle)) < abs(middle - mean[columns])
+    if not far.any():
+        return mean
+    shift = mean.copy()
+    shift[columns[far]] = middle[far]
+    return shift
