@@ -53,6 +53,10 @@ def require_ours(estimator: Any, caller: str) -> None:
 def strength_name(model: Any) -> str:
     """The parameter that sets the penalty's strength: "alpha", or its inverse "C"."""
     table = model._table
+    if vars(model).get("penalty", "l2") in (None, "none"):
+        raise ValueError(
+            f"{type(model).__name__} needs a penalty to choose the strength of."
+        )
     if "C" in table and ("alpha" not in table or model.C is not None):
         return "C"
     if "alpha" not in table:

@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 import jaxlin as jl
+from tests.slow import slow_but
 
 from .common import ALL, CROSS_VALIDATED, assert_same_fit, each, make_data, make_weights
 
@@ -32,6 +33,28 @@ from .common import ALL, CROSS_VALIDATED, assert_same_fit, each, make_data, make
 def test_check_estimator(model):
     check_estimator(model)
     check_dataframe_column_names_consistency(type(model).__name__, model)
+
+
+@pytest.mark.filterwarnings("ignore")
+@slow_but("SweepCV(cv=2, estimator=Lasso(), n_alphas=3)", "RidgeClassifierCV()")
+@each(
+    [
+        jl.SweepCV(jl.Lasso(), n_alphas=3, cv=2),
+        jl.SweepCV(jl.LogisticRegression(), n_alphas=3, cv=2),
+        jl.SweepCV(jl.PoissonRegressor(), {"alpha": [0.1, 1]}, cv=2),
+        jl.RidgeClassifierCV(),
+        jl.RidgeClassifierCV(cv=2),
+        jl.MultiTaskLassoCV(alphas=3, cv=2),
+        jl.MultiTaskElasticNetCV(alphas=3, cv=2),
+        jl.MultiTaskLasso(0.02),
+        jl.MultiTaskElasticNet(0.02),
+        jl.GroupLasso(0.02),
+        jl.GeneralRegressor(),
+        jl.GeneralClassifier(),
+    ]
+)
+def test_check_the_rarer_estimators(model):
+    test_check_estimator(model)
 
 
 @each(ALL)

@@ -31,7 +31,6 @@ from .common import (
     target_for,
     tight,
 )
-from .test_cross_validation import rows
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
 PENALISED = [
@@ -48,6 +47,10 @@ PENALISED = [
     jl.GeneralRegressor(penalty=penalties.MCP(1, 30)),
     jl.GeneralClassifier(penalty=penalties.Group()),
 ]
+
+
+def rows(data, index):
+    return [getattr(each, "iloc", each)[index] for each in data]
 
 
 def assert_equals_refits(search, *data):
@@ -80,6 +83,17 @@ def test_several_targets(model, targets):
     X, y = make_data()
     Y = y[:, None] + np.random.default_rng(1).normal(size=(60, targets))
     assert_equals_refits(jl.SweepCV(model, n_alphas=2, cv=FOLDS).fit(X, Y), X, Y)
+
+
+@each([jl.GroupLasso(), jl.PoissonRegressor(l1_ratio=1, penalty_factor={"b": 0})])
+def test_a_frame_with_a_level_that_a_training_fold_lacks(model):
+    X, y = make_data()
+    level = pd.Categorical(np.r_[3, np.digitize(X[1:, 1], [0, 1])], range(5))
+    frame = pd.DataFrame({"a": X[:, 0], "g": level, "b": X[:, 2], "o": X[:, 3] / 9})
+    model = tight(model, standardize=True, offset_column="o")
+    search = jl.SweepCV(model, n_alphas=3, cv=FOLDS).fit(frame, y)
+    assert_equals_refits(search, frame, y)
+    assert list(search.feature_names_in_) == list(frame)
 
 
 def test_a_column_that_a_training_fold_holds_constant():
@@ -218,6 +232,7 @@ def test_device_arrays_and_traced_predictions(float32):
     [
         ({"estimator": make_pipeline(jl.Lasso())}, "last step"),
         ({"estimator": jl.LinearRegression()}, "no alpha or C"),
+        ({"estimator": jl.GeneralRegressor()}, "needs a penalty"),
         ({"grid": [0.1, 1]}, "a dict"),
         ({"grid": {}}, "at least one"),
         ({"grid": {"alpha": [1, -1]}}, "'alpha' parameter"),
