@@ -57,13 +57,13 @@ class Bound(NamedTuple):
     dual: Dual  # without the curvature that the step could not count on
 
 
-def _intercepts(design: Design, penalty: Regulariser) -> Array:
+def intercepts(design: Design, penalty: Regulariser) -> Array:
     """Which unknowns are free intercepts. They are solved for among the rows alone."""
     place = np.arange(design.size) % design.width == design.matrix.shape[1]
     return place & penalty.unheld()
 
 
-def _leveller(
+def leveller(
     design: Design, curvature: Curvature, penalty: Regulariser
 ) -> Callable[[Array], Array]:
     """From the gradient in the intercepts to the move of the predictions that zeroes it."""
@@ -103,8 +103,8 @@ def _newton(
 ) -> _Search:
     """Balance the `free` unknowns, on which the penalty's rough part has the slope `rough`."""
     xp, curvature, penalty = namespace(claim.theta), dual.curvature, claim.penalty
-    level, ridge = _leveller(design, curvature, penalty), penalty.l2 + granted
-    moving = free & ~_intercepts(design, penalty)
+    level, ridge = leveller(design, curvature, penalty), penalty.l2 + granted
+    moving = free & ~intercepts(design, penalty)
     fixed = rough + penalty.l2 * claim.theta
 
     def apart(v: Array) -> Array:
@@ -162,7 +162,7 @@ def _levelled(design: Design, dual: Dual, claim: Claim) -> _Search:
     gradient, move = claim.gradient, 0 * dual.slope
     if design.intercept:
         pull = design.unflatten(gradient)[..., -1]
-        move = move + _leveller(design, dual.curvature, claim.penalty)(pull)
+        move = move + leveller(design, dual.curvature, claim.penalty)(pull)
         gradient = gradient + design.tdot(dual.curvature.times(move))
     zero, gap = 0 * claim.theta, dual.gap(move)
     return _Search(
@@ -172,7 +172,7 @@ def _levelled(design: Design, dual: Dual, claim: Claim) -> _Search:
 
 def by_penalty(design: Design, dual: Dual, claim: Claim) -> Array:
     """The gap from the penalty's own curvature, which needs nothing solved."""
-    xp, free = namespace(claim.theta), _intercepts(design, claim.penalty)
+    xp, free = namespace(claim.theta), intercepts(design, claim.penalty)
 
     def levelled() -> Array:
         start = _levelled(design, dual, claim)

@@ -12,10 +12,11 @@ from jaxlin.problem.accurate import Factors, accurate_inverse
 from jaxlin.problem.hessian import Explicit, Operator, cheaper_form
 from jaxlin.problem.problem import Local, Problem, Trial
 from jaxlin.problem.quadratic import Quadratic
+from jaxlin.problem.stacks import by_column
 from jaxlin.solvers import interior
 from jaxlin.solvers.linesearch import search
 from jaxlin.solvers.proximal import minimise
-from jaxlin.solvers.working_set import by_column, choose_columns
+from jaxlin.solvers.working_set import choose_columns
 
 _FEW_COLUMNS = 300  # up to this many, all are solved for
 

@@ -16,7 +16,8 @@ from jaxlin.problem.data import Data
 from jaxlin.problem.float32_copy import offer_single
 from jaxlin.problem.hessian import require_memory
 from jaxlin.problem.problem import Problem
-from jaxlin.problem.task import Fit, Task
+from jaxlin.problem.task import Fit, Task, paths
+from jaxlin.reductions.continuation import Continuation
 from jaxlin.reductions.row_sample import rough_start
 from jaxlin.solvers.base import Result
 from jaxlin.solvers.concomitant import fit_with_scale
@@ -24,11 +25,42 @@ from jaxlin.solvers.lagrangian import Multipliers
 from jaxlin.solvers.newton.hessians import Memory
 
 _MOST_LANES = 32
+_PATHS = "douglas-rachford"
+_SHORTEST_PATH = 4  # fewer L1 fits are quicker by Newton's method
 
 
 def fit_iteratively(rung: Rung, data: Data, tasks: list[Task]) -> Iterator[Fit]:
     """Each task starts from the last one that had the same target."""
     latest: dict[int, Array] = {}
+    followed = dict(_along_paths(data, tasks, latest)) if rung.start == _PATHS else {}
+    left = [task for place, task in enumerate(tasks) if place not in followed]
+    rest = _in_turn(rung, data, left, latest)
+    return (followed.get(place) or next(rest) for place in range(len(tasks)))
+
+
+def _along_paths(
+    data: Data, tasks: list[Task], latest: dict[int, Array]
+) -> Iterator[tuple[int, Fit]]:
+    """The fits that continuation can finish, with their places."""
+    for members, multiples in paths(tasks):
+        first = tasks[members[0]]
+        problem = data.problem(first.loss, first.regulariser(data), first.target)
+        if problem.penalty.is_plain and len(members) < _SHORTEST_PATH:
+            continue
+        design, tol = problem.design, min(tasks[place].tol for place in members)
+        # Where steps are cheap, further digits are almost free.
+        goal = max(tol**2 * (1e-3 if design.matrix.entries < 2**16 else 0.5), 1e-13)
+        path = Continuation(problem, multiples, _start(None, data, first, problem, {}))
+        results = path.results(goal, first.max_iter or solvers.Solver.max_iter)
+        for place, (theta, error, _, steps, _) in zip(members, results, strict=False):
+            latest[first.target] = theta
+            model = design.model(problem.canonical(theta, data.shift), data.shift)
+            yield place, Fit(*model, True, float(error), steps, _PATHS)
+
+
+def _in_turn(
+    rung: Rung, data: Data, tasks: list[Task], latest: dict[int, Array]
+) -> Iterator[Fit]:
     for batch in _batches(data, tasks):
         problems = [data.problem(t.loss, t.regulariser(data), t.target) for t in batch]
         fits = [
@@ -68,7 +100,7 @@ def _fit(
     design: Design,
 ) -> Fit:
     problem = problem.replace(design=design)
-    theta = _start(rung, data, task, problem, latest)
+    theta = _start(rung.start, data, task, problem, latest)
     sigma = None
     if rung.solver == "concomitant":
         result, sigma = fit_with_scale(problem, theta, task.tol, task.max_iter or 200)
@@ -92,7 +124,7 @@ def _fit(
 
 
 def _start(
-    rung: Rung, data: Data, task: Task, problem: Problem, latest: dict[int, Array]
+    how: str | None, data: Data, task: Task, problem: Problem, latest: dict[int, Array]
 ) -> Array:
     if task.start is None:
         theta = latest.get(task.target)
@@ -100,7 +132,7 @@ def _start(
         theta = problem.design.unknowns(*task.start, data.shift)
     origin = problem.origin()
     if theta is None:
-        return rough_start(problem, origin) if rung.start == "row sample" else origin
+        return rough_start(problem, origin) if how == "row sample" else origin
     theta = problem.penalty.feasible(problem.canonical(theta))
     # A model of other data can be far worse than no model.
     good = task.start is None or problem.objective(theta) <= problem.objective(origin)

@@ -192,7 +192,7 @@ class ByProx(Regulariser):
 
         def system(u: Array) -> Array:
             move = follow(u)
-            felt = getattr(hessian, "dot", hessian)(move / units) / units
+            felt = hessian.dot(move / units) / units
             return follow(felt + (held_back(u, move) + jitter * u) / step)
 
         # For a separable penalty, these are the diagonals of D and 1 − D.
@@ -276,9 +276,3 @@ def _tiers(penalty: Penalty, squares: Array) -> Array:
 
     reached, apart = jax.vmap(look)(jnp.arange(_TIERS - 1))
     return (~reached.T & apart).sum(axis=-1, dtype="int32").T
-
-
-def regulariser(penalty: Penalty | None) -> Regulariser:
-    from jaxlin.problem.as_regulariser import regulariser
-
-    return regulariser(penalty)

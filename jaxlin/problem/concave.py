@@ -2,8 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
-
 from jaxlin.backend import Array, LinearMap, inner, namespace
 from jaxlin.design import Design
 from jaxlin.penalties import tapered
@@ -55,7 +53,3 @@ class Concave(Curved):
         weights = self._weights(theta)
         own = self.l2 - self.taper * ((weights > 0) & (weights < self.l1))
         return lambda v: own * v
-
-    def room(self, theta: Array, move: Array) -> Array:
-        xp, falls = namespace(theta), (theta * move < 0) & (self.l1 > 0)
-        return xp.where(falls, -theta / xp.where(falls, move, 1), np.inf)

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from jaxlin.backend import Array, LinearMap, namespace
 from jaxlin.linalg.conjugate_gradients import conjugate_gradients
 from jaxlin.problem.hessian import Hessian
@@ -34,10 +32,6 @@ class Curved(Regulariser):
     ) -> LinearMap:
         """A rough inverse of both Hessians and the `ridge`, on the face."""
         return invert(self.l2 + ridge, self.free(tangent.point))
-
-    def room(self, theta: Array, move: Array) -> Array:
-        """The share of `move` at which each unknown reaches the edge of θ's face."""
-        return np.inf + 0 * theta
 
     def residual(
         self, theta: Array, gradient: Array, diagonal: Array, index: Array = slice(None)

@@ -56,21 +56,38 @@ class GroupNorm(Curved):
             scale=self.scale[index],
         )
 
+    def _by_code(self, values: Array) -> Array:
+        """The sum over each group, at its code. Leading axes are for the host only."""
+        width = len(self.group)
+        runs = values.reshape(*values.shape[:-1], -1, width)
+        runs = runs.sum(axis=-2) if runs.shape[-2] > 1 else runs[..., 0, :]
+        if runs.ndim == 1:
+            return add_at(self.group, runs, width)
+        return np.array([add_at(self.group, run, width) for run in runs])
+
+    def _spread(self, by_code: Array) -> Array:
+        run, outputs = by_code.take(self.group, -1), len(self.scale) // len(self.group)
+        return run if outputs == 1 else namespace(run).tile(run, outputs)
+
     def _sums(self, values: Array) -> Array:
         """For each unknown, the sum over its group."""
-        xp, width = namespace(values), len(self.group)
-        runs = values.reshape(-1, width)
-        sums = add_at(self.group, runs.sum(axis=0), width)[self.group]
-        return sums if len(runs) == 1 else xp.tile(sums, len(runs))
+        return self._spread(self._by_code(values))
 
     def by_group(self, values: Array) -> Array:
         xp, width = namespace(values), len(self.group)
         own, most = values.reshape(-1, width).max(axis=0), xp.full(width, -np.inf)
-        if xp is np:
-            np.maximum.at(most, self.group, own)
-        else:
-            most = most.at[self.group].max(own)
-        return xp.tile(most[self.group], len(values) // width)
+        if xp is not np:
+            return self._spread(most.at[self.group].max(own))
+        np.maximum.at(most, self.group, own)
+        return self._spread(most)
+
+    def block_size(self) -> float:
+        return len(self.group) / np.count_nonzero(np.bincount(self.group))
+
+    def give(self, theta: Array) -> Array:
+        """It is flat along θ, which matters less the more other directions there are."""
+        reach = self.norms(theta) * (2 + 100 / self._sums(1.0 + 0 * theta) ** 3)
+        return 1 / (self.l2 + self.alpha * self.scale**2 / (reach + ~self._held))
 
     @property
     def _held(self) -> Array:
@@ -108,9 +125,19 @@ class GroupNorm(Curved):
         return xp.where(falls, self.norms(theta) / xp.where(falls, fall, 1), np.inf)
 
     def pressure(self, gradient: Array) -> Array:
-        push = safe_sqrt(self._sums(ratio(gradient, self.scale) ** 2))
-        own = self._held * push + ~self._held * abs(gradient)
-        return self.kept * own / (self._held * self.alpha + 1e-300)
+        xp, width = namespace(gradient), len(self.group)
+        scale = self.scale[:width]
+        runs = gradient.reshape(*gradient.shape[:-1], -1, width)
+        squares, held = (
+            xp.einsum("...kj,...kj->...j", runs, runs),
+            self.alpha * scale > 0,
+        )
+        push = self._by_code(squares * ratio(1.0, scale**2)).take(self.group, -1)
+        kept = self.kept if self.lower is None else self.kept[:width]
+        run = xp.sqrt(xp.where(held, push, squares)) * (
+            kept / (held * self.alpha + 1e-300)
+        )
+        return run if len(self.scale) == width else xp.tile(run, runs.shape[-2])
 
     def excess(self, theta: Array, gradient: Array, diagonal: Array) -> Array:
         bears = self.alpha * self.scale + 1e-300
@@ -148,10 +175,11 @@ class GroupNorm(Curved):
         def shrunk(theta: Array, norms: Array) -> Array:
             return theta * keep * (norms + ~held) / (norms + ~held + cut)
 
-        if xp is np and (self.by_group(cut) * held <= cut * (1 + 1e-12)).all():
-            return lambda theta: shrunk(
-                theta, np.maximum(np.sqrt(self._sums((seen * theta) ** 2)) - cut, 0)
-            )
+        if xp is np:
+            shared = ratio(self._by_code(cut), self._by_code(held + 0 * cut))
+            even = (abs(self._spread(shared) * held - cut) <= 1e-13 * cut).all()
+            if even:
+                return lambda theta: self._in_one_step(theta * keep, shared, held)
 
         def prox(theta: Array) -> Array:
             # Newton's steps on the inverse of that sum's root rise to t (Moré, Sorensen).
@@ -168,6 +196,11 @@ class GroupNorm(Curved):
             return shrunk(theta, end[0])
 
         return prox
+
+    def _in_one_step(self, theta: Array, cut: Array, held: Array) -> Array:
+        norms = np.sqrt(self._by_code(np.square(self.scale * theta)))
+        left = self._spread(np.fmax(1 - cut / norms, 0))
+        return theta * np.maximum(left, ~held, out=left)
 
     def bend(self, theta: Array) -> LinearMap:
         along, inverse = self._direction(theta)

@@ -216,6 +216,20 @@ class Regulariser(Penalty):
         """Positive where an unknown at zero may have to move; higher if it is nearer that."""
         return abs(gradient) - self.l1
 
+    def room(self, theta: Array, move: Array) -> Array:
+        """The share of `move` at which each unknown comes to a kink at zero."""
+        xp = namespace(theta)
+        falls = (theta * move < 0) & (self.l1 is not None and self.l1 > 0)
+        return xp.where(falls, -theta / xp.where(falls, move, 1), np.inf)
+
+    def give(self, theta: Array) -> Array:
+        """The inverse of the curvature that it has, on average, around θ."""
+        return 1 / (self.l2 + self.l1 / (100 * abs(theta) + (self.l1 == 0)))
+
+    def block_size(self) -> float:
+        """How many columns enter together, on average."""
+        return 1.0
+
     def by_group(self, values: Array) -> Array:
         """The largest of the `values` among the unknowns that enter together."""
         return values

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlin.backend import Array
@@ -32,6 +33,29 @@ class Task(NamedTuple):
 
     def regulariser(self, data: Data) -> Regulariser:
         return self.penalty.over(data.design_for(self.loss, self.target), data.squares)
+
+
+def paths(tasks: list[Task]) -> list[tuple[list[int], Array]]:
+    """The places of tasks that differ only by a multiple of the penalty, and those."""
+    found: dict[Any, list[tuple[list[int], list[float]]]] = {}
+    for place, task in enumerate(tasks):
+        own, tree = jax.tree.flatten((task.loss, task.penalty))
+        for members, multiples in reversed(found.setdefault((task.target, tree), [])):
+            first = tasks[members[0]]
+            multiple = task.penalty.strength() / (first.penalty.strength() or np.nan)
+            expected = jax.tree.leaves((first.loss, first.penalty.scaled(multiple)))
+            if multiple > 0 and all(map(_agree, own, expected)):
+                break
+        else:
+            (members, multiples), multiple = ([], []), 1.0
+            found[task.target, tree].append((members, multiples))
+        members.append(place)
+        multiples.append(multiple)
+    return [(a, np.array(b)) for each in found.values() for a, b in each]
+
+
+def _agree(a: Array, b: Array) -> bool:
+    return a is b or bool(np.all((a == b) | (abs(a - b) <= 1e-13 * abs(a))))
 
 
 def regularisers(

@@ -22,6 +22,7 @@ from jaxlin.problem.curvature import Curvature, total_size
 from jaxlin.problem.hessian import Operator, cheaper_form
 from jaxlin.problem.problem import Problem, stack_kinks
 from jaxlin.problem.quadratic import Quadratic, squared_error, violation_size
+from jaxlin.problem.stacks import by_column
 from jaxlin.problem.sums import Sums
 from jaxlin.solvers.base import Result, Solver, State, Step
 from jaxlin.solvers.interior import FACTORED, InteriorPoint
@@ -45,11 +46,6 @@ def set_size(
     more = min(1.6 * entering + 20 + used // 8, max(cheap, used, 30))
     # A lasso uses no more columns than there are rows.
     return int(min(used + more, max(1.5 * rank, 1.5 * used + 20), columns))
-
-
-def by_column(design: Design, values: Array) -> Array:
-    """The largest of each column's values, over the outputs and any leading axes."""
-    return values.reshape(-1, design.width).max(axis=0)[: design.matrix.shape[1]]
 
 
 def choose_columns(
