@@ -37,25 +37,30 @@ class Task(NamedTuple):
 
 def paths(tasks: list[Task]) -> list[tuple[list[int], Array]]:
     """The places of tasks that differ only by a multiple of the penalty, and those."""
-    found: dict[Any, list[tuple[list[int], list[float]]]] = {}
+    found: list[tuple[list[int], list[float]]] = []
     for place, task in enumerate(tasks):
-        own, tree = jax.tree.flatten((task.loss, task.penalty))
-        for members, multiples in reversed(found.setdefault((task.target, tree), [])):
-            first = tasks[members[0]]
-            multiple = task.penalty.strength() / (first.penalty.strength() or np.nan)
-            expected = jax.tree.leaves((first.loss, first.penalty.scaled(multiple)))
-            if multiple > 0 and all(map(_agree, own, expected)):
+        for members, multiples in reversed(found):
+            if multiple := _multiple(task, tasks[members[0]]):
+                members.append(place)
+                multiples.append(multiple)
                 break
         else:
-            (members, multiples), multiple = ([], []), 1.0
-            found[task.target, tree].append((members, multiples))
-        members.append(place)
-        multiples.append(multiple)
-    return [(a, np.array(b)) for each in found.values() for a, b in each]
+            found.append(([place], [1.0]))
+    return [(members, np.array(multiples)) for members, multiples in found]
 
 
-def _agree(a: Array, b: Array) -> bool:
-    return a is b or bool(np.all((a == b) | (abs(a - b) <= 1e-13 * abs(a))))
+def _multiple(task: Task, first: Task) -> float:
+    """Zero if they differ otherwise."""
+    if task.target != first.target or not first.penalty.strength():
+        return 0.0
+    multiple = task.penalty.strength() / first.penalty.strength()
+    own, tree = jax.tree.flatten((task.loss, task.penalty))
+    expected, same = jax.tree.flatten((first.loss, first.penalty.scaled(multiple)))
+    agree = tree == same and all(  # type: ignore[operator]
+        a is b or np.all((a == b) | (abs(a - b) <= 1e-13 * abs(a)))
+        for a, b in zip(own, expected, strict=True)
+    )
+    return multiple * agree
 
 
 def regularisers(

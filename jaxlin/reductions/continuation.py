@@ -111,7 +111,8 @@ class Continuation:
             pressure[:, index] = 0
             whole, exact = pressure.max(axis=1) <= 1 + goal, ends.error <= goal
             earlier = [point for point in self.known if point.multiple > multiples[0]]
-            self.known = earlier[-3:] + list(map(_Point, multiples, thetas, slopes))
+            new = zip(multiples, thetas, slopes, strict=True)
+            self.known = earlier[-3:] + [_Point(*each) for each in new]
             count = np.append(whole & exact & (not far), False).argmin()
             for theta, error in zip(thetas[:count], ends.error, strict=False):
                 yield Result(theta, error, True, self.rounds)

@@ -13,7 +13,7 @@ from jaxlin import losses, penalties
 from jaxlin.design import Design
 from jaxlin.design.dense import Dense
 from jaxlin.judge import judge
-from jaxlin.problem.by_prox import regulariser
+from jaxlin.problem.as_regulariser import regulariser
 from jaxlin.problem.problem import Problem
 from tests.certificate import Objective, row_slope, value
 from tests.slow import slow_but
