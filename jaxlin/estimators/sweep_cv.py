@@ -82,6 +82,7 @@ class SweepCV(MetaEstimatorMixin, BaseEstimator):
 
     coef_, intercept_ = _of_best("coef_"), _of_best("intercept_")
     classes_, n_iter_ = _of_best("classes_"), _of_best("n_iter_")
+    coef_names_, categories_ = _of_best("coef_names_"), _of_best("categories_")
     n_features_in_ = _of_best("n_features_in_")
     feature_names_in_ = _of_best("feature_names_in_")
 

@@ -11,6 +11,7 @@ from jaxlin.backend import Array
 from jaxlin.estimators.folds import CrossValidated
 from jaxlin.estimators.glm import DevianceModel
 from jaxlin.estimators.net_search import l1_strengths
+from jaxlin.estimators.pipelines import Steps
 from jaxlin.estimators.strength import strengths
 from jaxlin.estimators.sweep import Sweep
 from jaxlin.estimators.sweep_cv import SweepCV
@@ -173,7 +174,7 @@ def loss_curve(models: Any, *, ax: Axes | None = None) -> Axes:
     """
     curves = []
     for label, model in common.labelled(models):
-        check_is_fitted(model)
+        model = Steps.of(model).model
         if not hasattr(model, "loss_curve_"):
             raise ValueError(
                 f"{type(model).__name__} has no loss_curve_; the SGD estimators do."
