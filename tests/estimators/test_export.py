@@ -34,9 +34,10 @@ FRAME = pd.DataFrame(
     }
 )
 NAMESAKES = [
-    getattr(jl, name)
+    pytest.param(kind, marks=[pytest.mark.slow] * hasattr(kind, "partial_fit"))
     for name in jl.__all__
     if name[0].isupper() and name in linear_model.__all__ + svm.__all__
+    for kind in [getattr(jl, name)]
 ]
 
 
