@@ -38,6 +38,7 @@ class Continuation:
         gradient = problem.gradient(problem.probe(problem.offset, theta)[1])
         self.known = [_Point(np.inf, theta, gradient)]
         self.done = self.rounds = 0
+        self.needed = np.zeros(len(theta), bool)  # by fits that have to be done again
         self.linear = isinstance(problem.loss, Squared)
 
     def _guess(self, multiple: float, index: Array = slice(None)) -> _Point:
@@ -61,7 +62,7 @@ class Continuation:
     def _plan(self) -> tuple[Array, Array, bool]:
         """A round's multiples and columns, and whether it is only a stage on the way."""
         design, penalty = self.problem.design, self.problem.penalty
-        in_use = penalty.by_group(1.0 * (self.known[-1].theta != 0)) > 0
+        in_use = penalty.by_group(1.0 * (self.known[-1].theta != 0) + self.needed) > 0
         used = by_column(design, in_use | penalty.unheld())
         block = penalty.block_size()
         room = max(used.sum(), 30 * block, 150)
@@ -114,6 +115,8 @@ class Continuation:
             new = zip(multiples, thetas, slopes, strict=True)
             self.known = earlier[-3:] + [_Point(*each) for each in new]
             count = np.append(whole & exact & (not far), False).argmin()
+            again = slice(count, -1)  # the last fit speaks for itself
+            self.needed = ((pressure[again] > 1) | (thetas[again] != 0)).any(axis=0)
             for theta, error in zip(thetas[:count], ends.error, strict=False):
                 yield Result(theta, error, True, self.rounds)
             if count:
