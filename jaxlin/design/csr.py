@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from jaxlin.backend import Array
+from jaxlin.backend import Array, LinearMap
 from jaxlin.design.batches import SparseRows
 from jaxlin.design.tiles import WIDEST_TILE, cut_rows
 from jaxlin.threads import add_up, share_out
@@ -135,6 +136,21 @@ class CSR:
     def row_gram(self, scale: Array) -> Array:
         rows = self.values @ sparse.diags_array(scale)
         return (rows @ rows.T).toarray()
+
+    def kernels(self, index: Array, unit: Array, scale: Array) -> LinearMap:
+        """As one block-diagonal matrix, without the columns that a block leaves empty."""
+        rows, p = self.values[index.ravel()], self.shape[1]
+        rows.data *= scale.take(rows.indices)
+        rows.data *= unit.repeat(np.diff(rows.indptr))
+        edges, width = rows.indptr[:: index.shape[1]], 0
+        for first, last in itertools.pairwise(edges):
+            own, place = rows.indices[first:last], np.zeros(p, rows.indices.dtype)
+            place[own] = 1
+            own[:] = (place.cumsum(out=place) + (width - 1)).take(own)
+            width += int(place[-1])
+        parts = rows.data.astype(np.float32), rows.indices, rows.indptr
+        blocks = type(self)(sparse.csr_array(parts, (index.size, max(width, 1))))
+        return lambda a: blocks.dot(blocks._tdot(a.ravel())).reshape(a.shape)
 
     def batches(self, shift: Array) -> SparseRows:
         # Coarse classes of row length, so that the folds of one data set share a layout.

@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, namespace, promoting
+from jaxlin.backend import Array, LinearMap, namespace, promoting
 from jaxlin.design.batches import Rows
 from jaxlin.design.finite import require_finite
 from jaxlin.design.matrix import Shifted
@@ -101,3 +101,6 @@ class Sparse(Shifted):
     def require_finite(self) -> None:
         if self.entries:
             require_finite(self.store.values.data, "X")
+
+    def kernels(self, index: Array, unit: Array, scale: Array) -> LinearMap:
+        return self.store.kernels(index, unit, scale)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from jaxlin.plan.duals import fit_duals
 from jaxlin.plan.iterative import fit_iteratively
 from jaxlin.plan.lassos import fit_lassos
 from jaxlin.plan.table import Rung
@@ -28,6 +29,8 @@ def take(rung: Rung, data: Data, tasks: list[Task], tick: Tick) -> list[Fit] | N
     placed: Iterable[tuple[int, Fit]]
     if rung.solver == "mixed-precision":
         placed = enumerate(fit_mixed(data, tasks) or [])
+    elif rung.solver == "dual-gradient":
+        placed = enumerate(fit_duals(data, tasks, rung.patience or 0))
     elif rung.solver == "normal-equations":
         require_memory(data.matrix.shape[1], f"solver={tasks[0].method!r}")
         placed = enumerate(fit_ridges(data, tasks))
