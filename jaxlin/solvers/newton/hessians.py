@@ -60,13 +60,13 @@ class Hessians:
         """
         matrix, patience = self.design.matrix, _DEAR
         by_products = isinstance(hessian, Operator) and self.may_factor
-        if by_products and matrix.sparse and not (matrix.traced or self.design.outputs):
+        if by_products and matrix.sparse and not matrix.traced:
             patience = steps_worth_a_factor(self.design, hessian.curvature)
         if patience >= _DEAR:
             return hessian.solve(rhs, ridge, None, tol)
         step, reached = conjugate_gradients(
             lambda v: hessian.dot(v) + ridge * v,
-            self.factor or hessian.inverse(ridge),
+            self.factor or self.kept or hessian.inverse(ridge),
             rhs,
             tol,
             max(patience // _SOLVES, 8),
