@@ -138,19 +138,25 @@ class CSR:
         return (rows @ rows.T).toarray()
 
     def kernels(self, index: Array, unit: Array, scale: Array) -> LinearMap:
-        """As one block-diagonal matrix, without the columns that a block leaves empty."""
-        rows, p = self.values[index.ravel()], self.shape[1]
+        rows = self.values[index.ravel()]
         rows.data *= scale.take(rows.indices)
         rows.data *= unit.repeat(np.diff(rows.indptr))
-        edges, width = rows.indptr[:: index.shape[1]], 0
-        for first, last in itertools.pairwise(edges):
-            own, place = rows.indices[first:last], np.zeros(p, rows.indices.dtype)
-            place[own] = 1
-            own[:] = (place.cumsum(out=place) + (width - 1)).take(own)
-            width += int(place[-1])
+        width = self.shape[1]
+        if index.ndim > 1:  # one block for each, without the columns that it leaves empty
+            width = 0
+            for first, last in itertools.pairwise(rows.indptr[:: index.shape[1]]):
+                own, place = rows.indices[first:last], np.zeros(len(scale), np.int32)
+                place[own] = 1
+                own[:] = (place.cumsum(out=place) + (width - 1)).take(own)
+                width += int(place[-1])
         parts = rows.data.astype(np.float32), rows.indices, rows.indptr
-        blocks = type(self)(sparse.csr_array(parts, (index.size, max(width, 1))))
-        return lambda a: blocks.dot(blocks._tdot(a.ravel())).reshape(a.shape)
+        both = type(self)(sparse.csr_array(parts, (index.size, max(width, 1))))
+
+        def times(a: Array) -> Array:
+            own = a if index.ndim == 1 and len(a) > 1 else a.ravel()
+            return np.ascontiguousarray(both.dot(both._tdot(own))).reshape(a.shape)
+
+        return times
 
     def batches(self, shift: Array) -> SparseRows:
         # Coarse classes of row length, so that the folds of one data set share a layout.

@@ -11,8 +11,8 @@ from jaxlin.problem.task import Fit, Task
 from jaxlin.solvers.dual import solve_dual
 from jaxlin.threads import for_each
 
-_LANES = 8
-_ENTRIES = 2**22  # in the rows that they may gather together
+_LANES = 16
+_ENTRIES = 2**24  # in the rows that they may gather together
 
 
 def fit_duals(data: Data, tasks: list[Task], patience: int) -> list[Fit]:
