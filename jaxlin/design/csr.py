@@ -142,7 +142,9 @@ class CSR:
         rows.data *= scale.take(rows.indices)
         rows.data *= unit.repeat(np.diff(rows.indptr))
         width = self.shape[1]
-        if index.ndim > 1:  # one block for each, without the columns that it leaves empty
+        if (
+            index.ndim > 1
+        ):  # one block for each, without the columns that it leaves empty
             width = 0
             for first, last in itertools.pairwise(rows.indptr[:: index.shape[1]]):
                 own, place = rows.indices[first:last], np.zeros(len(scale), np.int32)

@@ -45,7 +45,7 @@ def _together(data: Data, tasks: list[Task], patience: int) -> list[Any]:
         models = zip(*data.design.model(answer.theta, data.shift), strict=True)
         fits[some] = [
             Fit(*model, False, np.inf, answer.n_iter, "dual-gradient", slopes=slopes)
-            for model, slopes in zip(models, answer.slopes, strict=True)
+            for model, slopes in zip(models, answer.slopes.swapaxes(0, 1), strict=True)
         ]
 
     for_each(fit, len(tasks), int(np.clip(_ENTRIES // (matrix.entries + 1), 1, _LANES)))

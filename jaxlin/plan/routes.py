@@ -42,9 +42,27 @@ def take(rung: Rung, data: Data, tasks: list[Task], tick: Tick) -> list[Fit] | N
     for place, fit in placed:
         if rung.patience and fit.n_iter >= rung.patience:
             return None
-        fits[place] = fit
+        fits[place] = _with_zeros(data, tasks[place], fit)
         tick()
     return [fits[place] for place in range(len(tasks))] if fits else None
+
+
+def _with_zeros(data: Data, task: Task, fit: Fit) -> Fit:
+    """A ridge holds at zero the sparse columns that only rows without a slope have."""
+    loss, penalty = task.loss, task.penalty
+    if not (data.matrix.sparse and loss.kink_width and fit.method == "newton"):
+        return fit
+    if (
+        task.joint_scale
+        or not (penalty.is_plain and penalty.smooth)
+        or fit.coef.ndim > 1
+    ):
+        return fit
+    problem = data.problem(loss, penalty, task.target)
+    theta = problem.design.unknowns(fit.coef, np.asarray(fit.intercept), data.shift)
+    support = problem.evaluate(problem.predict(theta)).slope != 0
+    touched = data.matrix.squares(1.0 * support) > 0
+    return fit._replace(coef=fit.coef * (touched | (penalty.l2 == 0)))
 
 
 def _in_row_space(

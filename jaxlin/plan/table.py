@@ -68,6 +68,8 @@ def plan(t: Traits) -> Plan:
     if t.place == "trace":
         return Plan((_traced(t),), (*repairs, *accurate))
     routes = [Rung("mixed-precision")] if _suits_float32(t) else []
+    if _suits_dual(t):
+        routes.append(Rung("dual-gradient", patience=1500))
     if (steps := _steps_before_a_factor(t)) >= _WORTH_TRYING:
         routes.append(Rung("sparse_cg", patience=steps))
     if _suits_row_space(t):
@@ -185,7 +187,16 @@ def _steps_before_a_factor(t: Traits) -> int:
         return 0
     # In nanoseconds.
     factor, step = size**3 / 60 + 20 * size**2, 3 * t.entries + 10 * t.rows + 1e5
-    return int(factor / step / t.fits)
+    # Without a penalty, a singular matrix is to be expected, and takes an SVD.
+    return min(int(factor * (20 if t.unpenalised else 1) / step / t.fits), 500)
+
+
+def _suits_dual(t: Traits) -> bool:
+    """Sparse rows with many columns are nearly orthogonal [text-hinge, text-classes]."""
+    if not (t.boxed and t.sparse and t.double) or t.cheap_hessian or t.method != "auto":
+        return False
+    share = 0.25 if t.loss == "kinked" else 1.0
+    return t.penalty == "l2" and t.columns >= share * t.rows
 
 
 def _suits_float32(t: Traits) -> bool:

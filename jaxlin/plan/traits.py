@@ -35,6 +35,8 @@ class Traits(NamedTuple):
     fits: int = 1
     apart: bool = False  # there are several targets, with one penalty each
     needs_sums: bool = False  # a spectrum or other fits want them in float64
+    unpenalised: bool = False
+    boxed: bool = False  # the loss's dual is a quadratic over a box
     #: Of the penalty, for both front ends.
     selects: bool = (
         True  # unless smooth or only bounds, it may leave few columns in use
@@ -58,6 +60,9 @@ class Traits(NamedTuple):
             len(tasks) * stack,
             distinct or stack > len(tasks) == 1,
             data.shared or (first.spectrum and not design.matrix.sparse),
+            first.spectrum,
+            first.loss.kink_width is not None
+            and not (first.joint_scale or design.outputs or first.loss.is_users),
         )
         traits = cls._of(design, first.loss, first.penalty, *rest)
         return traits._replace(loss="concomitant") if first.joint_scale else traits

@@ -73,11 +73,16 @@ class _Round:
             solved = excess**2 <= 1e-3 * self.usual * _dots(move, move)
             if solved.all():
                 break
-            low, high = np.where(excess < 0, lift, low), np.where(excess > 0, lift, high)
+            low, high = (
+                np.where(excess < 0, lift, low),
+                np.where(excess > 0, lift, high),
+            )
         self.change, self.level, self.imbalance = new, self.level + lift, excess
         return move, lift
 
-    def descend(self, kernel: LinearMap, ridge: float, step: Array, enough: Array) -> int:
+    def descend(
+        self, kernel: LinearMap, ridge: float, step: Array, enough: Array
+    ) -> int:
         """Until the gap is `enough`, or else small beside the gain. Updates `step`."""
         box, unit, gain = self.box, self.unit, 0.0
         for count in range(1, _ROUND + 1):
@@ -107,7 +112,13 @@ class _Dual:
         self.matrix, l2 = problem.design.matrix, problem.penalty.l2
         self.l2 = l2[: self.matrix.shape[1]]
         self.ridge = float(l2[-1]) if problem.design.intercept else np.inf
-        at, left, right = (np.hstack(a) for a in stack_kinks(problem.y, problem.loss))
+        at, left, right = stack_kinks(problem.y, problem.loss)
+        self.limits = left, right
+        if (
+            len(at) == 2 and (at[0] == at[1]).all()
+        ):  # with no room between, they are one
+            at, left, right = at[:1], left[:1] + left[1:], right[:1] + right[1:]
+        at, left, right = map(np.hstack, (at, left, right))
         self.terms = at.shape[1] // len(norms)
         self.weight = self._tiled(problem.weight)
         soft = problem.loss.kink_width * ratio(1.0, self.weight)
@@ -117,7 +128,9 @@ class _Dual:
         self.a, self.push = np.zeros(at.shape), -self.at
         self.level = np.zeros((len(at), 1))
         # Each round's numbers are near one in these units, whatever the data's.
-        self.size = np.sqrt(_dots(self.push * self.unit, self.push * self.unit) / at.shape[1])
+        self.size = np.sqrt(
+            _dots(self.push * self.unit, self.push * self.unit) / at.shape[1]
+        )
         self.size += self.size == 0
 
     def _tiled(self, values: Array) -> Array:
@@ -166,7 +179,7 @@ class _Dual:
 
 class Answer(NamedTuple):
     theta: Array
-    slopes: Array  # (targets, terms, rows)
+    slopes: Array  # (terms, targets, rows)
     n_iter: int
 
 
@@ -178,9 +191,7 @@ def solve_dual(problem: Problem, norms: Array, tol: float, most: int) -> Answer 
     dual, n = _Dual(problem, norms), len(norms)
     (count, width), (low, high, _) = dual.a.shape, dual.box
     every, scale = np.arange(count * width).reshape(count, width), dual.l2**-0.5
-    whole = functools.cache(
-        lambda: dual.matrix.kernels(every[0] % n, dual.unit, scale)
-    )
+    whole = functools.cache(lambda: dual.matrix.kernels(every[0] % n, dual.unit, scale))
     size, room, steps, enough = width, dual.a, 0, None
     step = np.full((count, 1), 0.5, np.float32)
     while steps < most:
@@ -197,7 +208,7 @@ def solve_dual(problem: Problem, norms: Array, tol: float, most: int) -> Answer 
         if (gap <= goal).all():
             theta = np.hstack([dual.coef, dual.level])[:, : problem.design.size]
             slopes = ratio(dual.a, dual.weight).reshape(count, dual.terms, n)
-            return Answer(theta, slopes, steps)
+            return Answer(theta, np.clip(slopes.swapaxes(0, 1), *dual.limits), steps)
         if not np.isfinite(gap).all():
             break
         room, free = dual.room(), (low < dual.a) & (dual.a < high)

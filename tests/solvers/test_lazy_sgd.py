@@ -70,9 +70,12 @@ def test_without_a_penalty_the_steps_are_the_usual_ones(precondition, monkeypatc
 @pytest.mark.slow
 def test_l1_bounds_offsets_and_averaging_on_many_classes():
     X, labels = documents(classes=17)
+    X = X[:, 1:]
     offset = np.random.default_rng(1).normal(size=(len(labels), 17))
-    settings = {"alpha": 1e-3, "bounds": (None, 2.0), "average": 3000, "tol": 1e-5}
-    model = jl.SGDClassifier("log_loss", penalty="l1", random_state=0, **settings)
+    settings = {"alpha": 1e-3, "bounds": (None, 2.0), "average": 20_000, "tol": None}
+    model = jl.SGDClassifier(
+        "log_loss", penalty="l1", max_iter=200, random_state=0, **settings
+    )
     model.fit(X, labels, offset=offset).partial_fit(X, labels, offset=offset)
     assert model.coef_.max() <= 2
     exact = jl.LogisticRegression(C=1 / 0.6, l1_ratio=1.0, bounds=(None, 2.0))
