@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxlin.backend import Array, fetch, inner
+from jaxlin.judge.along_path import vouch_along_paths
 from jaxlin.judge.gap import penalty_gap
 from jaxlin.judge.least_squares import NEGLIGIBLE, gap_despite, granted, yardstick
 from jaxlin.judge.typical import null_loss
@@ -167,4 +168,6 @@ def vouch(
             attempt(work, _Batch.from_sums, work.design.size)
         if len(good) < len(fits) and not stacked:
             attempt(data, _Batch.from_data, max(data.matrix.shape))
+    elif fits[0].method == "douglas-rachford":
+        return vouch_along_paths(data, tasks, fits, tol)
     return good

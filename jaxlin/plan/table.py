@@ -151,6 +151,7 @@ def _iterative(t: Traits) -> Rung:
     if t.loss == "squared" and t.penalty == "l2":
         return Rung("cholesky" if _suits_factor(t) else "sparse_cg", (), start)
     solver = "proximal-gradient" if t.loss == "squared" else "newton"
+    start = "douglas-rachford" if _suits_continuation(t) else start
     return Rung(solver, ("working set",) if _suits_working_set(t) else (), start)
 
 
@@ -227,6 +228,14 @@ def _suits_screening(t: Traits) -> bool:
     if t.sparse:
         return t.centred and t.rows * min(t.rows, t.columns) <= _HELD
     return t.centred and t.place not in ("device", "file")
+
+
+def _suits_continuation(t: Traits) -> bool:
+    """Groups, and L1 paths on wide data [group-path, multi-task, logistic-path]."""
+    held = t.place in ("host", "blocks") and t.double and _suits_screening(t)
+    wide_path = t.columns > max(_NARROW, t.rows / 4) and t.fits > 1 and not t.apart
+    plain = t.method == "auto" and t.selects and t.closed_form and not t.edge
+    return held and plain and (t.penalty == "user" or wide_path)
 
 
 def _suits_working_set(t: Traits) -> bool:

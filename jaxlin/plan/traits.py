@@ -42,6 +42,7 @@ class Traits(NamedTuple):
         True  # unless smooth or only bounds, it may leave few columns in use
     )
     convex: bool = True
+    closed_form: bool = True
 
     @classmethod
     def of_problem(cls, problem: Problem) -> "Traits":
@@ -88,6 +89,7 @@ class Traits(NamedTuple):
             *rest,
             selects=penalty.selects,
             convex=penalty.convex,
+            closed_form=penalty.closed_form,
         )
 
 
