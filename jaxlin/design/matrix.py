@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from jaxlin.backend import Array, Frozen, is_traced, namespace
+from jaxlin.backend import Array, Frozen, LinearMap, is_traced, namespace
 from jaxlin.design.batches import DenseRows, Rows
 from jaxlin.design.finite import require_finite
 from jaxlin.design.sampling import draw_rows
@@ -232,6 +232,20 @@ class Matrix(Frozen):
             return block.T
 
         return tiled_gram(read, self.shape[::-1], float)
+
+    def kernels(self, index: Array, unit: Array, scale: Array) -> LinearMap:
+        """Rough products with B·Bᵀ, for B = diag(unit)·A[index]·diag(scale).
+
+        Each of a batch of vectors may have its own `index`. A shift may be left out.
+        """
+        parts = [self.rows(own) for own in np.atleast_2d(index)]
+
+        def times(a: Array) -> Array:
+            pairs = zip(parts, unit * a if index.ndim > 1 else [unit * a], strict=True)
+            images = [part.dot(scale**2 * part.tdot(own)) for part, own in pairs]
+            return (unit * np.reshape(images, a.shape)).astype(a.dtype)
+
+        return times
 
     def row_squares(self, step: Array, metric: Array) -> Array:
         """Each row's squared distance from `step`, with a factor on each column."""
