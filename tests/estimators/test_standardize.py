@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold
 
 import jaxlin as jl
@@ -129,3 +130,20 @@ def test_the_derivative_goes_through_the_deviations():
         return (jl.Ridge(30.0, standardize=True).fit(X + t * turn, y).coef_ ** 2).sum()
 
     assert jax.grad(size)(0.0) == pytest.approx((size(1e-6) - size(-1e-6)) / 2e-6, 1e-5)
+
+
+@each([jl.Ridge(), jl.LogisticRegression(warm_start=True), jl.LinearSVC(loss="hinge")])
+def test_most_of_a_wide_table_can_be_left_out(model):
+    X, y = make_data(model, p=300, classes=3)
+    kept = np.arange(300) % 10 == 1
+    fewer = tight(model).fit(X[:, kept], y)
+    model = tight(model, penalty_factor=np.where(kept, 1, np.inf)).fit(X, y).fit(X, y)
+    assert not model.coef_[..., ~kept].any()
+    assert_allclose(model.coef_[..., kept], fewer.coef_, atol=1e-6)
+
+
+def test_the_warning_of_separation_counts_left_out_columns():
+    X, _ = make_data()
+    model = jl.LogisticRegression(penalty_factor=[np.inf, 1, 0, 1])
+    with pytest.warns(ConvergenceWarning, match="for ever: x2"):
+        model.fit(X, X[:, 2] > 0.5)
