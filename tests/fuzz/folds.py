@@ -60,6 +60,8 @@ def _leeway(goal, theta, held_out, share):
 def _least_squares_fold(case, model, fold, candidate):
     weight = case.fit_args.get("sample_weight", np.ones(len(case.y)))
     if model.cv is None:
+        if model.standardize:  # one row leaves the fit, but not the columns' deviations
+            return None
         fold = np.flatnonzero(weight)[-fold]
         train, test = np.delete(np.arange(len(weight)), fold), np.array([fold])
         reported = model.cv_results_[fold, candidate] / weight[fold]
