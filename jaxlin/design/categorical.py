@@ -103,9 +103,9 @@ class Coded:
             for b, columns in enumerate(spans[:a]):  # two meet in their cross table
                 height, width = counts[[a, b], 0] + 1
                 np.add(np.multiply(own[a], width, out=cells), own[b], out=cells)
-                table = np.bincount(cells, weight, height * width)
-                gram[rows, columns] = table = table.reshape(height, width)[:-1, :-1]
-                gram[columns, rows] = table.T
+                sums = np.bincount(cells, weight, height * width)
+                table = sums.reshape(height, width)[:-1, :-1]
+                gram[rows, columns], gram[columns, rows] = table, table.T
         return gram
 
     def _with(self, numbers: Array, codes: Array) -> Self:

@@ -42,7 +42,7 @@ class Columns(BaseEstimator):
         settings = vars(self)
         if "_source" in settings:
             source = Columns()
-            vars(source).update(settings["_source"])
+            source.__dict__ = dict(settings["_source"])
             return source._columns(names)
         if names is None:
             names = settings.get("feature_names_in_")

@@ -99,8 +99,8 @@ def _pieces(data: Data, running: Running) -> Iterator[tuple[Array, Array]]:
         yield np.array(factors.reshape(-1, width), order="F"), sums
         return
     for span in data.pieces(8 * width):
-        response, weight, real = (a if a is None else a[..., span] for a in columns)
-        yield _weighted(running._table(matrix.piece(span), response.T), weight, real)
+        table = running._table(matrix.piece(span), columns[0][:, span].T)
+        yield _weighted(table, *(a if a is None else a[span] for a in columns[1:]))
 
 
 def _weighted(table: Array, weight: Array, counted: Array) -> tuple[Array, Array]:
