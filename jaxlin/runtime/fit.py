@@ -19,6 +19,7 @@ from jaxlin.plan.traits import Traits, kind
 from jaxlin.problem.data import Data
 from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Report, Tick
+from jaxlin.reductions.left_out import without_left_out
 from jaxlin.reductions.row_space import row_space, shared_pattern
 from jaxlin.runtime.dispersion import WithDispersion
 from jaxlin.solvers import Solver
@@ -72,6 +73,9 @@ def fit_all(
 def _fit_group(
     data: Data, tasks: list[Task], tick: Tick, plan: Plan | None, report: Report
 ) -> list[Fit]:
+    fits = without_left_out(data, tasks, lambda *own: fit_all(*own, tick, plan, report))
+    if fits is not None:
+        return fits
     if tasks[0].loss.is_open:
         fit = WithDispersion(
             data, lambda task: _fit_group(data, [task], lambda: None, plan, report)[0]
