@@ -209,9 +209,12 @@ def by_prox(design: Design, dual: Dual, claim: Claim) -> Bound:
 
     hessian = Operator(design, curvature, None, gauge)
     tangent = penalty.tangent(theta, gradient, diagonal)
-    # What rounding may hide of the step counts against the fit.
-    blur = design.eps * abs(theta) * xp.cos(xp.arange(len(theta)) ** 2.0)
-    first, pull = tangent.move, tangent.pull + blur / tangent.step
+    first, pull = tangent.move, tangent.pull
+    if (
+        not penalty.closed_form
+    ):  # what rounding may hide of the step counts against the fit
+        blur = design.eps * abs(theta) * xp.cos(xp.arange(len(theta)) ** 2.0)
+        pull = pull + blur / tangent.step
     second, found = penalty.face_inverse(tangent, hessian, invert, 1e-7)(
         pull - hessian.dot(first)
     )

@@ -70,15 +70,17 @@ class Splitting:
         self.unit, self.wide = self.step**0.5, design.width > 1.7 * design.n_rows
         self.size = (abs(local.value) + problem.penalty(theta)) ** 0.5
         unit = self.unit[: design.width]
-        if self.linear and not self.wide:
-            gram = (design.gram(bend) * unit * unit[:, None]).astype(np.float32)
-        else:
+        if self.wide or not self.linear:
             self.rows = rows = np.empty((design.n_rows, design.width), np.float32)
             p = design.matrix.shape[1]
             np.multiply(design.matrix.toarray(), unit[:p], out=rows[:, :p])
             rows[:, p:] = unit[p:]
             rows *= np.sqrt(bend, dtype=np.float32)[:, None]
+        if self.wide or not (self.linear or problem.loss.couples_rows):
             gram = rows @ rows.T if self.wide else rows.T @ rows
+        else:
+            gram = design.gram(bend) if self.linear else local.curvature.gram(design)
+            gram = (gram * unit * unit[:, None]).astype(np.float32)
         inverse = np.tril(
             lapack.spotri(cholesky(gram, np.float32(1), 1e-6), lower=1)[0]
         )

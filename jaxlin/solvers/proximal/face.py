@@ -89,10 +89,12 @@ def settle_curved(
     penalty: Any = q.penalty
     accuracy = 1e-2 if hessian.matrix is None and penalty.selects else 1e-6
 
+    fine = hessian.resolves_weak_directions() or not penalty.selects
+
     def step(s: _Face) -> _Face:
         theta, slope = s.theta, q.slope(s.theta)
         tangent = penalty.at_face(theta, slope, hessian.diagonal)
-        jitter = s.damping + hessian.eps ** (0.85 if penalty.selects else 1.3)
+        jitter = s.damping + hessian.eps ** (1.3 if fine else 0.85)
         respond = penalty.face_inverse(
             tangent, hessian, hessian.inverse, accuracy, jitter
         )
