@@ -81,7 +81,10 @@ class Inputs(Frozen):
         init: Any = None,
         **limits: Any,
     ) -> "Inputs":
-        matrix, y = as_matrix(X), as_floats(y, "y")
+        raw = not isinstance(
+            loss, RiskSets
+        )  # else y is ranked, which float32 could spoil
+        matrix, y = as_matrix(X), as_floats(y, "y") if raw else y
         n, p = matrix.shape
         if not n or not p:
             raise ValueError(
@@ -92,7 +95,7 @@ class Inputs(Frozen):
                 f"y must hold one value, label or row for each of the {n} rows of X, "
                 f"but has shape {y.shape}."
             )
-        raw, loss = not isinstance(loss, RiskSets), as_loss(loss, y.shape)
+        loss = as_loss(loss, y.shape)
         if loss.couples_rows:
             y, fit_intercept = _ranked(y, sample_weight) if raw else y, False
         if loss.is_open:

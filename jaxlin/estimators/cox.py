@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlin.backend import Array, is_traced
 from jaxlin.devices import to_host
@@ -33,9 +34,16 @@ class Survival(Regressor):
         training = super()._read(*arguments, **more)
         if self._has_hazards():
             training.data.intercept, training.data.relative = False, True
+            if training.data.traced:  # float32 cannot count many rows
+                training.data.y = jnp.asarray(ranked(training.y))[None]
         return training
 
     def _read_times(self, y: Any, n_rows: int) -> Array:
+        names = y.dtype.names if isinstance(y, np.ndarray) else None
+        if names:  # as scikit-survival's, in which the boolean field is the event
+            y = np.column_stack(
+                [y[k] for k in sorted(names, key=lambda k: y[k].dtype == bool)]
+            )
         y = inputs.read_targets(self, y, n_rows, True, float)
         y = y if is_traced(y) else to_host(y)
         require_survival(y)

@@ -157,6 +157,8 @@ def _by_slopes(
 
 def _at_infinity(problem: Problem, now: _Standing, null: Array) -> _Standing:
     """With the rows that escape at the end of their tails, so that the rest is judged."""
+    if problem.loss.couples_rows:  # no row has a tail of its own
+        return now._replace(scale=now.scale + null)
     z = at_infinity(problem, now.z, now.dual.slope, null)
     local = problem.evaluate(z)
     dual, gradient = Smooth.of(problem, z, local), problem.design.tdot(local.slope)

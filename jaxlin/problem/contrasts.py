@@ -4,8 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from jaxlin.backend import Array, add_at, kernel, namespace, ratio, stack_map
-from jaxlin.design import Design
+from jaxlin.backend import Array, add_at, fetch, kernel, namespace, ratio, stack_map
+from jaxlin.design import EVERY, Design, draw_rows
 from jaxlin.linalg.scans import carried, scale_rows, segment_sums
 from jaxlin.losses.cox import RiskSets, Shares
 from jaxlin.problem.curvature import Curvature
@@ -21,10 +21,21 @@ class Contrasts(Curvature):
     def active(self, design: Design) -> tuple[Design, Self]:
         return design, self
 
+    def roots(self, values: Array) -> Array:
+        """On the host: the weighted contrasts of each column of `values`."""
+        raise NotImplementedError
+
     def gram(self, design: Design, sample: int | None = None) -> Array:
-        xp, size = design.namespace(), design.size
+        xp, size, matrix = design.namespace(), design.size, design.matrix
         count = min(-(-size * design.n_rows // _PIECE), size)
-        height = -(-size // count)
+        height, dense = -(-size // count), not (matrix.sparse or matrix.streamed)
+        if dense and type(self.weight) is np.ndarray and not design.intercept:
+            roots = self.roots(matrix.piece(EVERY, slice(height)))
+            roots = np.pad(roots, [(0, 0), (0, size - height)]) if count > 1 else roots
+            for first in range(height, size, height):
+                span = slice(first, first + height)
+                roots[:, span] = self.roots(matrix.piece(EVERY, span))
+            return roots.T @ roots
 
         def panel(first: Array) -> Array:
             units = xp.arange(size) == first + xp.arange(height)[:, None]
@@ -38,21 +49,35 @@ class AtRisk(Contrasts):
     """That of Cox's loss: for each event, the variance over its risk set."""
 
     shares: Shares
+    source: tuple[Array, ...] | None = None  # on the host: z, y and the weights
 
     def times(self, move: Array) -> Array:
         return _times(move, self.shares)
 
+    def along(self, move: Array) -> Array:
+        return fetch(_along(move, self.shares))
+
+    def _of_cohort(self, design: Design, size: int) -> Array:
+        """An estimate from the risk sets of a few rows, half of them events."""
+        z, y, weight = self.source or ()
+        odds = weight * (1 + y % 2 / (y % 2 @ weight + 1e-300))
+        rows = draw_rows(odds, len(y), size)
+        y, weight = y[rows], (weight / (odds + 1e-300))[rows] * odds.sum() / size
+        y = 2 * np.unique(y, return_inverse=True)[1] + y % 2
+        few = RiskSets("breslow").on(y, weight).weighted(z[rows], weight)
+        return AtRisk(*few[2:]).gram(design.gathered(rows))
+
     def gram(self, design: Design, sample: int | None = None) -> Array:
-        matrix, s = design.matrix, self.shares
-        held = type(s.share) is np.ndarray and not (matrix.sparse or design.intercept)
-        if not held or design.size * design.n_rows > _PIECE:
-            return super().gram(design)
-        values = matrix.toarray()
-        means, steps = _contrasts(values, s)
-        steps *= np.sqrt(s.between)[:, None]
+        if sample and self.source:
+            return self._of_cohort(design, sample)
+        return super().gram(design)
+
+    def roots(self, values: Array) -> Array:
+        s, (means, steps) = self.shares, _contrasts(values, self.shares)
         (rows,) = np.nonzero(np.bincount(s.block)[s.block] > 1)
-        apart = (values[rows] - means[s.block[rows]]) * np.sqrt(s.within[rows, None])
-        return steps.T @ steps + apart.T @ apart
+        roots = np.concatenate([steps, values[rows] - means[s.block[rows]]])
+        roots *= np.sqrt(np.append(s.between, s.within[rows]))[:, None]
+        return roots
 
     def faded(self, later: Self) -> Array:
         now, then = self.shares, later.shares
@@ -76,6 +101,14 @@ def _contrasts(values: Array, s: Shares) -> tuple[Array, Array]:
     """Each block's mean of the rows' values, and its step from that of all before it."""
     means = segment_sums(s.block, s.share, values, len(s.own))
     return means, means - carried(s.rest, scale_rows(s.own, means))
+
+
+@kernel
+def _along(move: Array, s: Shares) -> Array:
+    means, steps = _contrasts(move, s)
+    return (s.between @ steps**2 + s.within @ (move - means[s.block]) ** 2).astype(
+        move.dtype
+    )
 
 
 @kernel
@@ -115,6 +148,9 @@ class Paired(Contrasts):
 
     def times(self, move: Array) -> Array:
         return self.pulled(move - move[..., self.leader])
+
+    def roots(self, values: Array) -> Array:
+        return scale_rows(np.sqrt(self.bend), values - values[self.leader])
 
     def pulled(self, apart: Array) -> Array:
         led = segment_sums(self.leader, self.bend, apart.T, len(self.bend))

@@ -188,7 +188,10 @@ def local_at(z: Array, y: Array, weight: Array, loss: Loss) -> Local:
     xp = namespace(z)
     if isinstance(loss, RiskSets):
         value, slope, *curvature = loss.weighted(z, weight)
-        return Local(value, slope.astype(z.dtype, copy=False), AtRisk(*curvature))
+        source = (z, y, weight) if xp is np else None
+        return Local(
+            value, slope.astype(z.dtype, copy=False), AtRisk(*curvature, source)
+        )
     parts = [part.astype(z.dtype, copy=False) for part in loss.derivatives(z, y)]
     total = (parts[0] @ weight).sum()
     if xp is not np or not np.isfinite(total):

@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from tests.fuzz import report
+from tests.fuzz import report, speed
 from tests.fuzz.cases import size_of
 from tests.fuzz.features import SIZES
 from tests.fuzz.solve import command
@@ -33,6 +33,11 @@ def _arguments():
     add("--size", choices=SIZES, nargs="+", default=list(SIZES))
     add("--json", type=Path, help="write every outcome to this file")
     add("--solve", action="store_true", help="fuzz `solve` and `path` in float32")
+    add(
+        "--speed",
+        action="store_true",
+        help="list the fits that scikit-learn does sooner",
+    )
     add("--set", type=int, help="with --solve, run only this data set of each seed")
     args = parser.parse_args()
     if args.set is not None and not args.solve:
@@ -60,6 +65,8 @@ def _estimators(args):
 
 def main():
     args = _arguments()
+    if args.speed:
+        return int(speed.main(args.seeds, args.only))
     outcomes = command.main(args) if args.solve else _estimators(args)
     if args.json:
         args.json.write_text(json.dumps([asdict(outcome) for outcome in outcomes]))

@@ -103,7 +103,8 @@ def test_wide_data(n, p, ratio, stored):
     assert model.coef_.any() and model.intercept_ == 0
 
 
-def test_tall_data_is_not_sampled():
+def test_tall_data(monkeypatch):
+    monkeypatch.setattr("jaxlin.problem.contrasts._PIECE", 100_000)
     X, y = survival(30_000, 10)
     peer = sm.PHReg(y[:, 0] + 1, X, y[:, 1]).fit()
     model = jl.CoxRegressor(alpha=0, ties="breslow").fit(X + 100, y)
@@ -208,6 +209,7 @@ def test_any_form_of_y():
     for other in (
         frame,
         days,
+        frame[["event", "time"]].to_records(index=False),
         y.tolist(),
         y.astype(int),
         np.asfortranarray(y),
