@@ -131,7 +131,9 @@ class GeneralRegressor(Survival, _General):
     """Minimises Σ s·loss(x·w + b, y) / Σs + alpha·penalty(w), as `solve` does.
 
     It predicts the mean that the loss implies, such as exp(x·w + b) for `Poisson`. For a
-    loss of your own that is x·w + b. With `Cox`, y and `score` are as in `CoxRegressor`.
+    loss of your own that is x·w + b. `score` is R², whatever the loss.
+
+    With `Cox`, y and `score` are as in `CoxRegressor`.
     `NegativeBinomial(None)` has its dispersion fitted too, as `dispersion_`.
     """
 

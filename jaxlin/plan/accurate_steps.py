@@ -57,7 +57,8 @@ class AccurateSteps:
 
         # A trace cannot change from the loss's own slopes to a path's.
         listed = loss.kink_width == 0 or (loss.kink_width is not None and xp is np)
-        if listed and problem.penalty.separable:
+        ridged = loss.kink_width == 0 and not problem.penalty.selects
+        if (listed and problem.penalty.separable) or ridged:
             scale = verdict.floor, verdict.scale
             for own, slopes, sigma in interior.to_the_end(
                 problem, theta, scale, None, start[2]

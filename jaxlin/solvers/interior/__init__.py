@@ -6,7 +6,7 @@ columns' units nor on their correlations, so with accurate solves it is the last
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from jaxlin.backend import Array, LinearMap, choose, clip, loop, only_if, pick, 
 from jaxlin.devices import to_host
 from jaxlin.problem.accurate import Factors, accurate_inverse
 from jaxlin.problem.curvature import Curvature
-from jaxlin.problem.hessian import Explicit
+from jaxlin.problem.hessian import Explicit, Operator
 from jaxlin.problem.problem import Local, Problem
 from jaxlin.solvers.base import Result, Solver
 from jaxlin.solvers.interior.central_path import CentralPath, Point
@@ -63,8 +63,17 @@ def to_the_end(
     A relative `gap` ends the path early.
     """
     design, factors = problem.design, Factors()
+    penalty: Any = problem.penalty
 
     def invert(curvature: Curvature, ridge: Array, free: Array = None) -> LinearMap:
+        if not penalty.separable:  # a quadratic form
+            hessian = Operator.of(design, curvature)
+            at, held = (
+                penalty.at_face(theta, theta, hessian.diagonal),
+                penalty.replace(l2=ridge),
+            )
+            respond = held.face_inverse(at, hessian, None, 1e-10, 0.0)
+            return lambda pull: respond(pull)[0]
         if free is None:
             return accurate_inverse(design, curvature, ridge, ridge >= 0, factors)
         return accurate_inverse(design, curvature, ridge, free)

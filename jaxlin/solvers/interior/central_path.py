@@ -106,7 +106,7 @@ class CentralPath:
         """The objective, apart from a smooth loss, with the path's slopes."""
         slope, error = self.slopes(point), point.error
         terms = abs(slope * (error - 0.5 * self._widths(point) * slope)) @ self.weight
-        return terms + 0.5 * self.penalty.l2 @ point.theta**2
+        return terms + 0.5 * self.penalty.bend(point.theta)(point.theta) @ point.theta
 
     def gap(self, point: Point) -> float:
         """The duality gap, once the slopes balance the penalty."""
@@ -158,7 +158,7 @@ class CentralPath:
         def towards(gap: float, correction: Array = 0.0) -> tuple[Point, float]:
             wanted = (gap / count - correction) / room
             miss = error + wanted[0] - wanted[1]
-            parts = respond(slope, miss, pull, self.penalty.l2 * theta)
+            parts = respond(slope, miss, pull, self.penalty.bend(theta)(theta))
             change: Array = 0.0
             fastest = 1e-9
             if self.sigma is not None:
