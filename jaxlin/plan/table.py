@@ -24,6 +24,7 @@ _KINKED_SET = 400  # columns: the interior point is quick on fewer
 _FEW_ENTRIES = 2**15  # up to these, a step costs the same on any number of rows [svr]
 _LARGEST_COPY = 2**28  # entries: SAG needs every row in the memory of JAX's devices
 _WORTH_TRYING = 30  # steps: one-hot columns need about twenty [one-hot-ridge]
+_DUAL_ROWS = 5  # for each column: more leave the dual badly conditioned
 _DIRECT = "cholesky", "svd"
 
 
@@ -69,7 +70,8 @@ def plan(t: Traits) -> Plan:
         return Plan((_traced(t),), (*repairs, *accurate))
     routes = [Rung("mixed-precision")] if _suits_float32(t) else []
     if _suits_dual(t):
-        routes.append(Rung("dual-gradient", patience=1500))
+        steps = 400 if min(t.rows, t.columns) < 1000 else 1500  # a factor is then cheap
+        routes.append(Rung("dual-gradient", patience=steps))
     if (steps := _steps_before_a_factor(t)) >= _WORTH_TRYING:
         routes.append(Rung("sparse_cg", patience=steps))
     if _suits_row_space(t):
@@ -194,10 +196,13 @@ def _steps_before_a_factor(t: Traits) -> int:
 
 def _suits_dual(t: Traits) -> bool:
     """Sparse rows with many columns are nearly orthogonal [text-hinge, text-classes]."""
-    if not (t.boxed and t.sparse and t.double) or t.cheap_hessian or t.method != "auto":
+    if not (
+        t.boxed and t.sparse and t.double and t.penalty == "l2" and t.method == "auto"
+    ):
         return False
-    share = 0.25 if t.loss == "kinked" else 1.0
-    return t.penalty == "l2" and t.columns >= share * t.rows
+    if t.loss == "kinked":
+        return t.rows <= _DUAL_ROWS * t.columns and t.columns > _NARROW
+    return t.columns >= t.rows and not t.cheap_hessian
 
 
 def _suits_float32(t: Traits) -> bool:
@@ -220,7 +225,7 @@ def _suits_row_space(t: Traits) -> bool:
     if t.method != "auto":
         return squared and t.method in _DIRECT
     if t.sparse:
-        return n <= _SPARSE_SQUARE and p > (_SPARSE_SQUARE if squared else 2 * n)
+        return n <= _SPARSE_SQUARE and (p > 2 * n or (squared and p > _SPARSE_SQUARE))
     return squared or (n <= _DENSE_KERNEL and p > 2 * n)
 
 

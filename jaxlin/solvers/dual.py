@@ -70,7 +70,7 @@ class _Round:
             if ridge == np.inf:
                 break
             excess = self.imbalance + _dots(move, unit) + ridge * lift
-            solved = excess**2 <= 1e-3 * self.usual * _dots(move, move)
+            solved = excess**2 <= 0.1 * self.usual * _dots(move, move)
             if solved.all():
                 break
             low, high = (
