@@ -135,6 +135,12 @@ def _route(t: Traits) -> Rung:
         return Rung("normal-equations") if by_gram(t) else _iterative(t)
     if t.loss != "squared" or t.penalty == "user" or _start(t) == "saga":
         return _iterative(t)
+    alone = t.fits == 1 and not t.needs_sums and t.penalty == "l1"
+    in_memory = t.place in ("host", "blocks") and t.centred and not t.sparse
+    if (
+        alone and in_memory and t.columns > _NARROW
+    ):  # it would read little of a Gram matrix
+        return Rung("active-set", ("screening",))
     if by_gram(t):  # many targets have no path to follow, but can share products
         return Rung("proximal-gradient" if t.apart else "active-set", ("gram",))
     if t.penalty == "l1" and _suits_screening(t):
