@@ -186,7 +186,8 @@ def test_values_that_are_not_finite_are_named(stored, bad, name):
         stored(np.where(A.max() == A, bad, A)).require_finite()
 
 
-ESTIMATORS = [getattr(jl, name)() for name in jl.linear_model.__all__ + jl.svm.__all__]
+NAMES = [name for name in jl.linear_model.__all__ + jl.svm.__all__ if name[0].isupper()]
+ESTIMATORS = [getattr(jl, name)() for name in NAMES]
 ESTIMATORS += [
     jl.Lasso(0.02),
     jl.LogisticRegression(l1_ratio=1),
@@ -206,6 +207,8 @@ def test_a_new_storage_fits_through_every_estimator(model, shape):
     X = matrix.toarray()
     y = np.exp(0.3 * X[:, 0] + 0.3 * np.cos(np.arange(len(X))))
     y = y > np.median(y) if is_classifier(model) else y
+    if not model.__sklearn_tags__().target_tags.single_output:
+        y = np.c_[y, y**2]
     if "random_state" in model.get_params():
         model = clone(model).set_params(random_state=0)
     found, expected = clone(model).fit(matrix, y), clone(model).fit(X, y)
