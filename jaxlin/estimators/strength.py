@@ -76,7 +76,8 @@ def strengths(params: list[dict[str, Any]]) -> Array:
 
 def largest(training: Training, model: Any) -> float:
     """`alpha_max`, or infinity."""
-    return max(threshold(*pair) for pair in training.tasks(at_strength(model, 1.0)))
+    top = max(starmap(threshold, training.tasks(at_strength(model, 1.0))))
+    return top * (1 + 2e-11)  # so that rounding lets no coefficient in
 
 
 def descending(top: float, share: float, count: int) -> Array:

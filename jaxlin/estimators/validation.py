@@ -142,7 +142,8 @@ class Validation:
                 real=None,
                 row_spaces={},
             )
-            yield Training(data.matrix, y, own, data, factors)
+            X = data.matrix.device_array if data.on_device else data.matrix
+            yield Training(X, y, own, data, factors)
 
     def _by_errors(self, i: int, scoring: Any, coef: Array, fits: list[Fit]) -> Array:
         """The scores, if they follow from sums of squares, which need no predictions."""

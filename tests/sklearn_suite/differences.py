@@ -24,6 +24,7 @@ DIFFERENCES = {
         "raises_value_error_if_positive_and_sparse": NO_ERROR,
         "ridge_fit_intercept_sparse_error": NO_ERROR,
         "ridge_positive_error_test": NO_ERROR,
+        "ridge_regression_check_arguments_validity": NO_ERROR,
         "check_solver_option": NO_ERROR,
         "large_sparse_matrix": NO_ERROR,
         "liblinear_with_large_values": NO_ERROR,
@@ -51,6 +52,7 @@ DIFFERENCES = {
     },
     "The fit reaches its optimum, so there is nothing to warn of.": {
         "ridge_fit_intercept_sparse_sag": NO_WARNING,
+        "ridge_regression_convergence_fail": NO_WARNING,
         "lbfgs_solver_error": NO_WARNING,
         "lasso_alpha_warning": NO_WARNING,
         "sparse_enet_coordinate_descent": NO_WARNING,
@@ -60,6 +62,7 @@ DIFFERENCES = {
     },
     "The error or warning is raised, in other words or as a ValueError.": {
         "enet_coordinate_descent_raises_convergence": OTHER_WORDS,
+        "multi_task_lasso_and_enet": "did not converge",
         "ridgecv_alphas_zero": OTHER_WORDS,
         "ridgecv_alphas_validation": "The 'alphas' parameter",
         "lassocv_alphas_validation": "The 'alphas' parameter",
@@ -75,6 +78,7 @@ DIFFERENCES = {
     },
     "Results are float64 unless dtype='float32' is asked for.": {
         "dtype_match": "float64.* == .*float32",
+        "ridge_regression_dtype_stability": "float64.* == .*float32",
         "sgd_dtype_match": "float64.* == .*float32",
         "dtype_match_cholesky": "float64.* == .*float32",
         "enet_float_precision": "float64.* == .*float32",
@@ -130,10 +134,6 @@ DIFFERENCES = {
     "max_iter must be at least 1.": {"zero_max_iter": "'max_iter' parameter"},
     "RidgeClassifier refuses data of one class, as the other classifiers do.": {
         "model_pipeline_same_dense_and_sparse": "only one class",
-    },
-    "The passive-aggressive updates are not offered.": {
-        "passive_aggressive_classifier_correctness": "'learning_rate' parameter",
-        "passive_aggressive_regressor_correctness": "'learning_rate' parameter",
     },
     "Crammer and Singer's objective is not offered.": {
         "linearsvc_crammer_singer": "'multi_class' parameter",
