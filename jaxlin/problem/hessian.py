@@ -57,7 +57,7 @@ def cheaper_form(design: Design) -> Form:
     if matrix.sparse:
         per_row = matrix.entries / design.n_rows
         cost = size**3 / 100 + 5 * matrix.entries * per_row * (design.outputs or 1) ** 2
-        affordable = design.namespace() is np and cost < 100 * matrix.entries + 1e7
+        affordable = design.namespace() is np and cost < 100 * matrix.entries + 3e5
     else:
         affordable = size <= MATRIX_UNKNOWNS[bool(design.outputs)]
     return "matrix" if affordable and fits_in_memory(size) else "operator"
