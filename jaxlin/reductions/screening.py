@@ -1,4 +1,4 @@
-"""Lassos on a wide host matrix: solve on a few columns, and check the rest.
+"""Lassos, and bounds, on a wide host matrix: solve on a few columns, and check the rest.
 
 A round solves for several penalties in turn, and one pass over X checks them all. The
 columns and their tableau carry over to the next round.
@@ -25,6 +25,7 @@ from jaxlin.threads import in_shares
 _MOST = 4000  # columns, beyond which their Gram matrix is too dear
 _AHEAD = 40  # tasks in a round, at most
 _ENTERING = 120  # columns whose pivots take about as long as a round's pass
+_BLUR = 1e-13  # in a gradient, as a share of the most that it can be at first
 _OVERFIT = 2.3  # how far the penalty may fall below what the absent columns need
 
 
@@ -94,6 +95,15 @@ class Screening:
     def _penalty(self, ahead: int) -> Regulariser:
         return self.tasks[self.done + ahead].regulariser(self.data)
 
+    def _pressure(
+        self, penalty: Regulariser, gradient: Array, index: Array = slice(None)
+    ) -> Array:
+        """Where there are only bounds, a coefficient at zero bears what rounding adds."""
+        if penalty.l1 is None:
+            squares = self.data.bare.rough_squares()[index]
+            penalty = penalty.replace(l1=_BLUR * np.sqrt(squares * (self.y @ self.y)))
+        return penalty.pressure(gradient)
+
     def _move(self, coefs: Array, strengths: list[float]) -> _Point:
         """Go on to the last of some fits on the columns. Returns them all, stacked."""
         columns, design = self.columns, self.data.design
@@ -116,7 +126,7 @@ class Screening:
             # Between changes of sign, the gradient is linear in the strength.
             reach = (last.strength - strength) / (earlier.strength - last.strength)
             gradient = gradient + min(reach, 25) * (gradient - earlier.gradient)
-        priority = np.minimum(penalty.pressure(gradient)[: self.p], 1e100)
+        priority = np.minimum(self._pressure(penalty, gradient)[: self.p], 1e100)
         used = (self.needed | (last.theta[: self.p] != 0)).nonzero()[0]
         priority[used] = np.inf
         return _Ranking(priority, len(used), int((priority > 1).sum()) - len(used))
@@ -175,7 +185,9 @@ class Screening:
         held = self._held(penalties)
         # With columns missing, a weak penalty would only overfit the ones that are there.
         factor = np.delete(ranking.priority, columns.index).max(initial=0) / _OVERFIT
-        raised = single and 1 < factor < 1e50 and self.rounds < 30
+        raised = (
+            single and held.l1 is not None and 1 < factor < 1e50 and self.rounds < 30
+        )
         if raised:
             held = held.replace(l1=factor * held.l1)
         theta = held.at(0).feasible(self.last.theta[columns.index])
@@ -186,7 +198,11 @@ class Screening:
                 return None
             # This may be the last round. Its Gram matrix needs only the likely columns.
             theta, slope = approach(q, theta, 1e-3, 60)
-            likely = (theta != 0) | (q.anchor != 0) | (q.penalty.pressure(slope) > 0.97)
+            likely = (
+                (theta != 0)
+                | (q.anchor != 0)
+                | (self._pressure(q.penalty, slope, columns.index) > 0.97)
+            )
             theta, held = (
                 theta[columns.keep(likely | self.needed[columns.index])],
                 self._held(penalties),
@@ -206,7 +222,7 @@ class Screening:
         # If shrinking the residual by so little satisfies the others, they have no gain.
         limit = 1 + max(1e-9, 100 * self.columns.eps)
         pairs = zip(penalties, points.gradient, strict=True)
-        missing = ~np.array([a.pressure(b)[: self.p] <= limit for a, b in pairs])
+        missing = ~np.array([self._pressure(a, b)[: self.p] <= limit for a, b in pairs])
         missing[:, index] = False
         theta, slope = points.theta[:, index], points.gradient[:, index]
         hessian: Any = self.columns
