@@ -75,7 +75,9 @@ class NewtonSteps(Hessians):
         # Where steps are exact or cheap, further digits are almost free.
         cheap = self.sample is None or design.matrix.entries <= 2**19
         share = 0.5 if self.form == "operator" else 1e-2 if cheap else 1.0
-        if xp is np and self.form == "matrix" and self.sample is None:
+        if self.by_choice or (
+            xp is np and (self.form, self.sample) == ("matrix", None)
+        ):
             share = 0.1  # the last step squares that
         share = pick(
             tol < 0.02, share, max(share, 0.1)

@@ -23,6 +23,7 @@ from jaxlin.solvers.base import State
 
 NEARLY_THERE = 0.03  # below this optimality the Hessian has all but stopped changing
 _SOLVES = 6  # that a factor may expect to serve
+_LARGE = 400  # unknowns
 _DEAR = 600  # products: a factor that costs as much as these is never formed
 
 
@@ -47,6 +48,16 @@ class Hessians:
         self.form = form or cheaper_form(design)
         self.may_factor = form is None and can_factor(design.size)
         self.sample = sample_size(design, 60) if self.form == "matrix" else None
+        # Where each matrix would take all the rows, products usually find a step sooner.
+        self.by_choice = (
+            (form, self.form, self.sample) == (None, "matrix", None)
+            and design.size > _LARGE
+            and design.matrix.picks_rows
+            and not (design.matrix.traced or problem.loss.has_flats)
+            and problem.penalty.smooth
+            and bool(problem.penalty.l2[: design.matrix.shape[1]].all())
+        )
+        self.form = "operator" if self.by_choice else self.form
         self.kept: LinearMap | None = None
         self.rounding_shows = False
         self.factor: LinearMap | None = None
@@ -60,7 +71,7 @@ class Hessians:
         """
         matrix, patience = self.design.matrix, _DEAR
         by_products = isinstance(hessian, Operator) and self.may_factor
-        if by_products and matrix.sparse and not matrix.traced:
+        if by_products and (self.by_choice or matrix.sparse) and not matrix.traced:
             patience = steps_worth_a_factor(self.design, hessian.curvature)
         if patience >= _DEAR:
             return hessian.solve(rhs, ridge, None, tol)
