@@ -17,7 +17,7 @@ GENERATOR = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
 
 @dataclass(frozen=True)
 class Data:
-    """A recipe. `source` is dense, sparse, or a data set bundled with scikit-learn."""
+    """A recipe. `source` is dense, sparse, one-hot, or a data set of scikit-learn's."""
 
     rows: int
     columns: int
@@ -28,7 +28,7 @@ class Data:
 
     @property
     def generated(self) -> bool:
-        return self.source in ("dense", "sparse")
+        return self.source in FEATURES
 
     def cache(self) -> Path:
         """Generate the data unless it is on disk, and return its directory."""
@@ -59,15 +59,15 @@ def load(folder: Path) -> tuple[Any, np.ndarray]:
 
 def _generate(data: Data) -> tuple[Any, np.ndarray]:
     rng = np.random.default_rng(0)
-    X = _sparse(data, rng) if data.source == "sparse" else _dense(data, rng)
+    X = FEATURES[data.source](data, rng)
     # An effect on a rare word would be invisible, so effects go on common ones.
-    eligible = min(data.columns, 1000) if data.source == "sparse" else data.columns
+    eligible = min(data.columns, 1000) if data.source == "sparse" else X.shape[1]
     support = rng.choice(eligible, min(50, eligible), replace=False)
-    coef = np.zeros((data.columns, data.outputs))
+    coef = np.zeros((X.shape[1], data.outputs))
     coef[support] = rng.standard_normal((len(support), data.outputs))
     z = X @ coef
     z = (z - z.mean(axis=0)) / z.std(axis=0)
-    return X, _target(data.target, z[:, 0] if data.outputs == 1 else z, rng)
+    return X, target(data.target, z[:, 0] if data.outputs == 1 else z, rng)
 
 
 def _dense(data: Data, rng: np.random.Generator) -> np.ndarray:
@@ -93,7 +93,19 @@ def _sparse(data: Data, rng: np.random.Generator) -> sparse.csr_matrix:
     return sparse.csr_matrix(TfidfTransformer().fit_transform(counts))
 
 
-def _target(kind: str, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _one_hot(data: Data, rng: np.random.Generator) -> sparse.csr_matrix:
+    levels = np.maximum(data.columns * np.array([7, 2, 1]) // 10, 2)
+    blocks = [
+        sparse.eye(count, format="csr")[rng.integers(count, size=data.rows)]
+        for count in levels
+    ]
+    return sparse.hstack(blocks, format="csr")
+
+
+FEATURES = {"dense": _dense, "sparse": _sparse, "one-hot": _one_hot}
+
+
+def target(kind: str, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     match kind:
         case "real":
             return 1 + z + 0.5 * rng.standard_normal(z.shape)

@@ -90,7 +90,6 @@ def _objective(
         case "QuantileRegressor":
             q = get("quantile", 0.5)
             loss = np.maximum(q * (y - z), (q - 1) * (y - z))
-            penalty = np.abs(coef).sum()
         case "PoissonRegressor" | "GammaRegressor" | "TweedieRegressor":
             loss = _half_deviance(y, np.exp(z), get("power") or POWERS[p.estimator])
         case _:
@@ -113,7 +112,7 @@ def _half_deviance(y: np.ndarray, mean: np.ndarray, power: float) -> np.ndarray:
 
 def _cv_errors(p: Problem, answer: Any) -> np.ndarray:
     if p.estimator == "RidgeCV":
-        return np.array([-answer.best_score_])
+        return np.array([-np.mean(answer.best_score_)])
     if p.estimator == "LogisticRegressionCV":
         # The layout and order of scores_ depend on scikit-learn's version.
         scores = answer.scores_

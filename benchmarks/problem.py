@@ -67,8 +67,8 @@ class Problem:
 
     @property
     def l1_ratio(self) -> float:
-        default = {"Lasso": 1.0, "ElasticNet": 0.5}.get(self.estimator, 0.0)
-        return self.params.get("l1_ratio", default)
+        default = {"Lasso": 1.0, "QuantileRegressor": 1.0, "ElasticNet": 0.5}
+        return self.params.get("l1_ratio", default.get(self.estimator, 0.0))
 
 
 def build(workload: Workload, folder: Path) -> Problem:

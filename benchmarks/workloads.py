@@ -104,6 +104,29 @@ SHAPES = [
     W("jit-grad", MEDIUM, "Ridge", 1, {"alpha": 5_000.0}, call="grad"),
 ]
 
+TEXT, TOPICS = replace(SPARSE, target="binary"), Data(20_000, 50_000, "classes", 20, "sparse")
+ONE_HOT = Data(20_000, 2_000, source="one-hot")
+HINGE, MACHINES = {"loss": "hinge"}, ("sklearn", "liblinear")
+SPECIALISTS = [
+    W("tall-hinge", Data(100_000, 100, "binary"), "LinearSVC", 51, HINGE, ("rehline",)),
+    W("tall-quantile", Data(100_000, 100, "outliers"), "QuantileRegressor", 270,
+      {**GLM, "l1_ratio": 0.0}, ("rehline",)),
+    W("text-svc", TEXT, "LinearSVC", 3, peers=MACHINES),
+    W("text-hinge", TEXT, "LinearSVC", 1.5, HINGE, MACHINES),
+    W("text-classes", TOPICS, "LinearSVC", 1.5, peers=MACHINES),
+    W("text-softmax", TOPICS, LOGISTIC, 3, {"C": 10.0}),
+    W("text-logistic-l1", TEXT, LOGISTIC, 2, {"l1_ratio": 1.0}, ("skglm",), shrink=0.02),
+    W("text-lasso", Data(70_000, 120_000, source="sparse"), "Lasso", 2,
+      peers=("skglm",), shrink=0.05),
+    W("text-sgd", TOPICS, "SGDClassifier", 2, SEED),
+    W("ridge-cv-targets", Data(3_000, 1_000, outputs=2_000), "RidgeCV", 2,
+      {"alpha_per_target": True}, n_alphas=20),
+    W("one-hot-ols", ONE_HOT, "LinearRegression"),
+    W("one-hot-ridge", ONE_HOT, "Ridge"),
+    W("30000-targets", Data(300, 30, outputs=30_000), "Ridge"),
+    W("narrow-classes", Data(20_000, 2, "classes", 100), LOGISTIC),
+]
+
 SOLVE = [
     W(f"solve-{name}", data, estimator, 0.8, peers=("estimator",), form="single",
       **{"call": "solve", **options})
@@ -136,6 +159,7 @@ GROUPS = {
     "estimators": ESTIMATORS,
     "small": SMALL,
     "shapes": SHAPES,
+    "specialists": SPECIALISTS,
     "solve": SOLVE,
     "gpu": GPU,
 }

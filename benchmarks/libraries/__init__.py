@@ -20,6 +20,8 @@ DISTRIBUTIONS = {
     "glum": ("glum",),
     "adelie": ("adelie",),
     "glmnet": ("python-glmnet",),
+    "liblinear": ("liblinear-multicore",),
+    "rehline": ("rehline",),
 }
 # These compile on their first call, which must not count against them.
 COMPILING = ("skglm", "sklearn_gpu")

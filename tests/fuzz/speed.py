@@ -5,7 +5,6 @@ import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 from sklearn import linear_model, svm
 
 import jaxlin as jl
@@ -64,20 +63,11 @@ class Job:
 
     def problem(self):
         rng = np.random.default_rng(self.rows + self.columns)
-        recipe = data.Data(self.rows, self.columns)
-        if self.storage == "one-hot":
-            levels = np.maximum(self.columns * np.array([7, 2, 1]) // 10, 2)
-            blocks = [
-                sparse.eye(k, format="csr")[rng.integers(k, size=self.rows)]
-                for k in levels
-            ]
-            X = sparse.hstack(blocks, format="csr")
-        else:
-            X = (data._dense if self.storage == "dense" else data._sparse)(recipe, rng)
+        X = data.FEATURES[self.storage](data.Data(self.rows, self.columns), rng)
         coef = rng.normal(size=(X.shape[1], self.outputs))
         z = X @ (coef * (np.arange(len(coef)) < 50)[:, None])
         z = (z - z.mean(axis=0)) / (z.std(axis=0) + 1e-9)
-        y = data._target(self.target, z[:, 0] if self.outputs == 1 else z, rng)
+        y = data.target(self.target, z[:, 0] if self.outputs == 1 else z, rng)
         settings = dict(self.settings)
         if self.target == "classes":
             y = np.unique(y, return_inverse=True)[1]
@@ -94,7 +84,7 @@ def draw(seed):
     rng = np.random.default_rng(seed)
     while True:
         name, settings, target, several = _MODELS[rng.integers(len(_MODELS))]
-        storage = rng.choice(["dense", "dense", "text", "one-hot"])
+        storage = rng.choice(["dense", "dense", "sparse", "one-hot"])
         least = 1 if storage == "dense" else 2
         rows, columns = (int(10 ** rng.uniform(low, 4.5)) for low in (2, least))
         outputs = (
