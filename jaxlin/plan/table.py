@@ -19,6 +19,7 @@ _SPARSE_SQUARE = 2000  # the side of a Gram or kernel matrix of sparse data
 _DENSE_KERNEL = 3000  # rows: past these, products with X cost less [wide-logistic]
 _LASSO_GRAM = 1000  # columns: past these, screening reads less [lasso, lasso-wide]
 _HELD = 2**20  # entries in the dense copy of a sparse X's columns [lasso-sparse]
+_LONG_PATH = 10  # fits, which repay a sparse X's Gram matrix or more of its columns
 _TRACED_SET = 1500  # columns: a trace pays for a working set of fixed size
 _KINKED_SET = 400  # columns: the interior point is quick on fewer
 _FEW_ENTRIES = 2**15  # up to these, a step costs the same on any number of rows [svr]
@@ -59,7 +60,8 @@ class Plan(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def plan(t: Traits) -> Plan:
     # Nothing is stronger than the augmented Lagrangian for such a pair.
-    accurate = () if (t.loss, t.penalty) == ("kinked", "user") else (Rung("accurate"),)
+    strongest = (t.loss, t.penalty) == ("kinked", "user") and t.selects
+    accurate = () if strongest else (Rung("accurate"),)
     repairs = [Rung("barrier")] if t.edge else []
     if not t.convex:
         solver, reductions, *_ = _iterative(t)
@@ -141,6 +143,9 @@ def _route(t: Traits) -> Rung:
         alone and in_memory and t.columns > _NARROW
     ):  # it would read little of a Gram matrix
         return Rung("active-set", ("screening",))
+    flat = t.columns > max(_NARROW, 2 * t.rows) and t.method == "auto"
+    if t.penalty == "bounds" and flat and _suits_screening(t):  # [positive-wide]
+        return Rung("active-set", ("screening",))
     if by_gram(t):  # many targets have no path to follow, but can share products
         return Rung("proximal-gradient" if t.apart else "active-set", ("gram",))
     if t.penalty == "l1" and _suits_screening(t):
@@ -184,7 +189,8 @@ def by_gram(t: Traits) -> bool:
     if p > n and t.place == "file":  # the Gram matrix would be larger than the file
         return False
     if t.sparse:
-        return (smooth and p <= _SPARSE_SQUARE) or (t.cheap_hessian and p < n)
+        repaid = smooth or (t.fits >= _LONG_PATH and p < n)
+        return (repaid and p <= _SPARSE_SQUARE) or (t.cheap_hessian and p < n)
     return fits_in_memory(p) and (t.penalty != "l1" or p <= min(_LASSO_GRAM, n // 4))
 
 
@@ -237,7 +243,8 @@ def _suits_row_space(t: Traits) -> bool:
 
 def _suits_screening(t: Traits) -> bool:
     if t.sparse:
-        return t.centred and t.rows * min(t.rows, t.columns) <= _HELD
+        room = _HELD * (8 if t.fits >= _LONG_PATH else 1)
+        return t.centred and t.rows * min(t.rows, t.columns) <= room
     return t.centred and t.place not in ("device", "file")
 
 
