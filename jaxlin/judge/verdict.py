@@ -12,7 +12,7 @@ from jaxlin.judge.duals import Concomitant, Dual, Piecewise, Smooth
 from jaxlin.judge.gap import Yardstick, leniency
 from jaxlin.judge.separation import at_infinity, escape, may_escape
 from jaxlin.judge.typical import null_loss, some_rows, typical
-from jaxlin.losses import Huber, OfResidual, PiecewiseLinear, Quantile
+from jaxlin.losses import Huber, OfResidual, PiecewiseLinear, Quantile, RiskSets
 from jaxlin.problem.curvature import Curvature, total, total_size
 from jaxlin.problem.problem import Problem, stack_kinks
 
@@ -242,6 +242,8 @@ def judge(
         problem.response, problem.weight, loss if sigma is None else Quantile()
     )
     null = null.mean() if np.ndim(null) else null  # over coupled outputs
+    if isinstance(loss, RiskSets):  # ties keep the likelihood itself from being exact
+        floor = floor + 1e-4 * fetch(loss.tied) / (null + (null == 0))
     if kinked or slopes is not None:
         now = _by_slopes(problem, theta, null, floor, slopes, sigma)
     else:

@@ -134,6 +134,7 @@ class RiskSets(Cox):
     event: Array = None
     present: Array = None  # the rows that have weight
     felt: Array = None  # the blocks that have some, after others that do
+    tied: Array = None  # the weight of the events that share their time
     #: For Efron's rule, each term's block, its part of that block's events, and the log
     #: of how much of the block is left at risk. Otherwise each block is one term.
     terms: tuple[Array, Array, Array] | None = None
@@ -149,6 +150,7 @@ class RiskSets(Cox):
         held = add_at(block, 1 * present, size) > 0
         felt, terms = held & (xp.cumsum(held) > 1), None
         count = add_at(block, 1 * (present & (event > 0)), size).astype(int)
+        shared = (event * (count > 1)[block]) @ weight
         if self.ties == "efron" and (xp is not np or count.max() > 1):
             count = xp.maximum(count, add_at(block, event, size) > 0)
             fixed = {} if xp is np else {"total_repeat_length": size}
@@ -157,7 +159,12 @@ class RiskSets(Cox):
             real, left = place < count.sum(), xp.cumsum(count)[owner] - place
             terms = owner, real / tied, xp.log(xp.where(real, left / tied, 1))
         return self.replace(
-            block=block, event=event, present=present, felt=felt, terms=terms
+            block=block,
+            event=event,
+            present=present,
+            felt=felt,
+            tied=shared,
+            terms=terms,
         )
 
     def _logs(self, z: Array, weight: Array) -> tuple[Array, ...]:

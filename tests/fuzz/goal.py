@@ -103,6 +103,8 @@ class Goal:
     def floor(self):
         """A difference that does not count, even where the fit is exact."""
         null = self.share @ np.minimum(self._null_losses, _HUGE * self._null_decile)
+        if self.loss == "cox":  # the losses leave out what ties add to the objective
+            null += 1e6 * self.risk_sets[1] @ (self.risk_sets[2].sum(axis=1) > 1)
         return float((1e-9 if self.loss in LINEAR_TAILS else 1e-16) * null) + 1e-200
 
     def size(self, theta):

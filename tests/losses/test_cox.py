@@ -103,6 +103,15 @@ def test_wide_data(n, p, ratio, stored):
     assert model.coef_.any() and model.intercept_ == 0
 
 
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_faint_ridge_on_wide_data_converges(tied):
+    X, y = survival(40, 60, tied=tied)
+    model = jl.CoxRegressor(1e-3).fit(1e6 * X, y)
+    perfect = 100 * (y[:, 1] / 2 - np.unique(y[:, 0], return_inverse=True)[1])
+    found, best = (losses.Cox()(z, y).mean() for z in (model.predict(1e6 * X), perfect))
+    assert model.converged_ and found == pytest.approx(best, abs=1e-9)
+
+
 def test_tall_data(monkeypatch):
     monkeypatch.setattr("jaxlin.problem.contrasts._PIECE", 100_000)
     X, y = survival(30_000, 10)
