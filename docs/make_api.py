@@ -37,7 +37,9 @@ def methods(kind: type) -> Iterator[Any]:
 def entry(item: Any) -> str:
     text = inspect.getdoc(item) or ""
     lines = [f"### {item.__name__}", "", "```text", call(item), "", text, "```"]
-    if inspect.isclass(item) and issubclass(item, BaseEstimator | jaxlin.Sweep):
+    if inspect.isclass(item) and issubclass(
+        item, BaseEstimator | jaxlin.Sweep | jaxlin.Summary
+    ):
         lines += [
             "",
             "Methods: " + ", ".join(f"`{call(m)}`" for m in methods(item)) + ".",

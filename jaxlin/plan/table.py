@@ -137,14 +137,7 @@ def _route(t: Traits) -> Rung:
         return Rung("normal-equations") if by_gram(t) else _iterative(t)
     if t.loss != "squared" or t.penalty == "user" or _start(t) == "saga":
         return _iterative(t)
-    alone = t.fits == 1 and not t.needs_sums and t.penalty == "l1"
-    in_memory = t.place in ("host", "blocks") and t.centred and not t.sparse
-    if (
-        alone and in_memory and t.columns > _NARROW
-    ):  # it would read little of a Gram matrix
-        return Rung("active-set", ("screening",))
-    flat = t.columns > max(_NARROW, 2 * t.rows) and t.method == "auto"
-    if t.penalty == "bounds" and flat and _suits_screening(t):  # [positive-wide]
+    if _suits_screening(t) and _reads_few_columns(t):
         return Rung("active-set", ("screening",))
     if by_gram(t):  # many targets have no path to follow, but can share products
         return Rung("proximal-gradient" if t.apart else "active-set", ("gram",))
@@ -208,9 +201,8 @@ def _steps_before_a_factor(t: Traits) -> int:
 
 def _suits_dual(t: Traits) -> bool:
     """Sparse rows with many columns are nearly orthogonal [text-hinge, text-classes]."""
-    if not (
-        t.boxed and t.sparse and t.double and t.penalty == "l2" and t.method == "auto"
-    ):
+    ridge = t.penalty == "l2" and t.method == "auto"
+    if not (ridge and t.boxed and t.sparse and t.double):
         return False
     if t.loss == "kinked":
         return t.rows <= _DUAL_ROWS * t.columns and t.columns > _NARROW
@@ -239,6 +231,14 @@ def _suits_row_space(t: Traits) -> bool:
     if t.sparse:
         return n <= _SPARSE_SQUARE and (p > 2 * n or (squared and p > _SPARSE_SQUARE))
     return squared or (n <= _DENSE_KERNEL and p > 2 * n)
+
+
+def _reads_few_columns(t: Traits) -> bool:
+    """Whether a lasso, or a fit within bounds, would use little of a Gram matrix."""
+    if t.penalty == "bounds":  # [positive-wide]
+        return t.columns > max(_NARROW, 2 * t.rows) and t.method == "auto"
+    alone = t.fits == 1 and not (t.needs_sums or t.sparse or t.place == "accelerator")
+    return alone and t.columns > _NARROW
 
 
 def _suits_screening(t: Traits) -> bool:

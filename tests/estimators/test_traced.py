@@ -115,6 +115,19 @@ def test_a_sweep_is_one_program_that_lowers_for_a_gpu_without_transfers():
     assert "callback" not in text and "HIGHEST" in text
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [row[:2] for row in MODELS] + [(jl.SGDRegressor(), REAL), (jl.Perceptron(), TWO)],
+    ids=lambda value: type(value).__name__,
+)
+def test_each_estimator_lowers_for_a_gpu_without_transfers(model, y):
+    known = {"classes": np.unique(y)} if is_classifier(model) else {}
+    run = jax.jit(lambda X, y: clone(model).fit(X, y, **known).predict(X))
+    text = jax.export.export(run, platforms=["cuda"])(X, y).mlir_module()
+    assert "callback" not in text and "feed" not in text and "HIGHEST" in text
+
+
 def test_a_fitted_model_predicts_under_a_trace():
     frame = pd.DataFrame(X, columns=list("abcd"))
     model = jl.LogisticRegression(offset_column="c").fit(frame, TWO)
