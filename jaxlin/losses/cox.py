@@ -225,6 +225,29 @@ class RiskSets(Cox):
         shares = Shares(block, share, within, rest, own, between, lost, bend)
         return value, slope, diagonal, shares
 
+    def slopes(self, stack: Array, weight: Array) -> Array:
+        """On the host, for several fits whose hazards are too near each other to underflow."""
+        size, died = len(self.felt), self.event * weight
+        starts, deaths = (
+            size * np.arange(len(stack))[:, None],
+            add_at(self.block, died, size),
+        )
+
+        def by_block(index: Array, values: Array) -> Array:
+            sums = add_at((starts + index).ravel(), values.ravel(), len(stack) * size)
+            return sums.reshape(-1, size)
+
+        hazard = weight * np.exp(stack - stack.max())
+        own = by_block(self.block, hazard)
+        at_risk = np.cumsum(own, axis=1) + 1e-300
+        rate, spared = deaths / at_risk, 0.0
+        if self.terms is not None:
+            (owner, part, _), gone = self.terms, -np.expm1(self.terms[2])
+            each = deaths[owner] * part / (at_risk[:, owner] - gone * own[:, owner])
+            rate, spared = by_block(owner, each), by_block(owner, gone * each)
+        total = np.cumsum(rate[:, ::-1], axis=1)[:, ::-1] - spared
+        return hazard * total.take(self.block, axis=1) - died
+
     def leaders(self) -> tuple[Array, Array]:
         """For each row, an event whose risk set holds it, and whether they are tied events.
 

@@ -87,6 +87,15 @@ class Problem(Frozen):
         value, slope, curvature = local_at(z, self.y, self.weight, self.loss)
         return Local(fetch(value), slope, curvature)
 
+    def slopes(self, stack: Array) -> Array:
+        """On the host: those of `evaluate`, for several fits' predictions."""
+        loss = self.loss
+        if isinstance(loss, RiskSets) and np.ptp(stack) < 400:
+            return loss.slopes(stack, self.weight)
+        if loss.couples_rows or loss.n_outputs or loss.is_users:
+            return np.array([self.evaluate(z).slope for z in stack])
+        return self.evaluate(stack).slope
+
     def rows(self, index: Array) -> "Problem":
         """The terms of some rows, with their weights as they are."""
         y, weight, offset = jax.tree.map(

@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxlin as jl
 from jaxlin import losses, penalties
+from jaxlin.losses.cox import ranked
 
 both_ties = pytest.mark.parametrize("ties", ["efron", "breslow"])
 
@@ -110,6 +111,16 @@ def test_a_faint_ridge_on_wide_data_converges(tied):
     perfect = 100 * (y[:, 1] / 2 - np.unique(y[:, 0], return_inverse=True)[1])
     found, best = (losses.Cox()(z, y).mean() for z in (model.predict(1e6 * X), perfect))
     assert model.converged_ and found == pytest.approx(best, abs=1e-9)
+
+
+@both_ties
+def test_the_slopes_of_several_fits(ties):
+    X, y = survival()
+    weight = np.arange(150) % 3 / 150
+    found = losses.RiskSets(ties).on(ranked(y), weight).slopes(X.T, weight)
+    assert_allclose(
+        found, [by_definition(z, y, weight, ties)[1] for z in X.T], atol=1e-15
+    )
 
 
 def test_tall_data(monkeypatch):
