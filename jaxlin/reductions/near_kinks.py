@@ -47,6 +47,8 @@ class NearKinks(Solver):
     def run(self, problem: Problem, theta: Array) -> Result:
         xp, design = namespace(theta), problem.design
         solver = self.inner.replace(tol=self.tol, max_iter=self.max_iter)
+        if design.outputs:  # each has other rows near its kinks
+            return solver.run(problem, theta)
         kinks = xp.stack(stack_kinks(problem.y, problem.loss))
         theta = _round(self.tol, sample_of(problem) or problem, theta, 1.0, 3.0)
         theta = _round(self.tol, problem, theta, 0.25, 0.3)
