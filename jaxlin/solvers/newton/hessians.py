@@ -99,7 +99,7 @@ class Hessians:
         return curvature.gram(self.design, sample)
 
     def _few_rows_bend(self, curvature: Curvature) -> bool:
-        if type(curvature.weight) is not np.ndarray:
+        if type(curvature.weight) is not np.ndarray or self.design.outputs:
             return False
         few = 2 * self.sample if self.sample else self.design.n_rows // 2
         return bool(np.count_nonzero(curvature.weight > 0) <= few)
