@@ -79,7 +79,10 @@ class Reweighted(Solver):
             )
             return _Round(result, start, multiple, going & (count < self.max_iter))
 
-        gradient = problem.gradient(problem.probe(problem.offset, theta)[1])
+        # Rows on a kink count half for each side, so that rounding does not pick the path.
+        sides = (1 - 1e-6, 1 + 1e-6) if kinked else (1.0,)
+        slope = sum(problem.evaluate(problem.predict(a * theta)).slope for a in sides)
+        gradient = problem.design.tdot(slope) / len(sides)
         slopes = 0 * stack_kinks(problem.y, problem.loss)[0] if kinked else None
         unset = Result(theta, np.inf + 0 * theta[0], np.False_, 0, Multipliers(slopes))
         first = _Round(unset, theta, next_stage(theta, gradient, np.inf), np.True_)

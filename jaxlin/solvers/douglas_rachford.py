@@ -33,12 +33,6 @@ class Ends(NamedTuple):
     error: Array  # in the gradient, as a share of what the penalty bears
 
 
-def _slopes(problem: Problem, z: Array) -> Array:
-    if problem.loss.couples_rows or problem.loss.n_outputs or problem.loss.is_users:
-        return np.array([problem.evaluate(each).slope for each in z])
-    return problem.evaluate(z).slope
-
-
 def _steps(problem: Problem, thetas: Array, squares: Array) -> Array:
     """The inverse of the penalty's largest curvature, but no shorter than suits the loss."""
     design, penalty = problem.design, problem.penalty
@@ -105,7 +99,7 @@ class Splitting:
         if self.linear:  # the factor holds the Hessian itself
             return dv + self._solve(ds - 2 * dv)
         dz = self._times(dv, self.rows.T).reshape(z.shape) * (self.size * self.per_root)
-        pull = (_slopes(self.problem, z + dz) - slopes) * (self.per_root / self.size)
+        pull = (self.problem.slopes(z + dz) - slopes) * (self.per_root / self.size)
         return self._solve(ds - dv, pull)
 
     def run(self, multiples: Array, thetas: Array, slopes: Array, goal: float) -> Ends:
@@ -118,7 +112,7 @@ class Splitting:
         while True:
             v = prox(s)
             z = predictions(problem, v)
-            slopes = _slopes(problem, z)
+            slopes = problem.slopes(z)
             normal = gradients(problem, slopes) + (s - v) / step
             before, ends = ends.error, Ends(v, slopes, self._error(normal, multiples))
             going = (ends.error > goal) & (ends.error < 0.5 * before)

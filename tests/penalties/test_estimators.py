@@ -198,3 +198,20 @@ def test_targets_that_do_not_suit_are_refused():
         jl.GeneralRegressor(losses.Poisson()).fit(X, y)
     with pytest.raises(ValueError, match="2 classes"):
         jl.GeneralClassifier(losses.Multinomial(3)).fit(X, y > 0)
+
+
+@pytest.mark.parametrize("loss", [losses.Quantile(0.3), losses.Huber(1.0)], ids=str)
+def test_a_repeated_target_only_scales_the_strength(loss):
+    X, y = make(p=6)
+    twice = jl.GeneralRegressor(loss, penalties.Group(0.1 * 2**0.5)).fit(X, np.c_[y, y])
+    once = jl.GeneralRegressor(loss, penalties.L1(0.1)).fit(X, y)
+    assert_allclose(twice.coef_, [once.coef_] * 2, atol=1e-4)
+
+
+def test_bounds_alone_are_screened_on_wide_data():
+    X, y = make(30, 400)
+    X[:, 0], X[:, 1:] = 0, abs(X[:, 1:]) + np.arange(30)[:, None]
+    model = jl.LinearRegression(positive=True).fit(X, -np.arange(30) + y)
+    peer = linear_model.LinearRegression(positive=True).fit(X, -np.arange(30) + y)
+    assert model.solver_ == "working-set" and model.coef_.min() == 0
+    assert_allclose(model.predict(X), peer.predict(X), atol=1e-7)
