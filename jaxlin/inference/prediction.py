@@ -44,7 +44,7 @@ class Prediction(Table):
     _shown = 20
 
     def _caption(self) -> list[str]:
-        return [f"{len(self.mean)} predictions, {100 * self.level:g}% intervals"]
+        return [f"Predictions, {100 * self.level:g}% intervals"]
 
     def _labels(self) -> dict[str, Any]:
         rows = np.arange(len(self.mean))

@@ -73,7 +73,8 @@ def actual_vs_expected(
         ax.set(xlabel=f"expected {target}", ylabel=f"actual {target}")
     else:
         if j in data.levels:
-            style |= {"linestyle": "", "marker": "_", "markersize": 18, "mew": 2}
+            width = min(18, 4 + 200 / len(x))
+            style |= {"linestyle": "", "marker": "_", "markersize": width, "mew": 2}
             common.level_axis(ax.xaxis, data.levels[j])
         elif x[0] > 0 and x[-1] > 10 * np.median(x):  # most bins would lie together
             ax.set_xscale("log")
