@@ -21,7 +21,7 @@ from jaxlin.estimators.warn import warn, warn_unless_converged
 from jaxlin.plan.table import by_gram
 from jaxlin.plan.traits import Traits
 from jaxlin.problem.task import Fit
-from jaxlin.progress import progress
+from jaxlin.progress import Tick, progress
 from jaxlin.runtime.folds import Folds, Split, as_span
 
 #: The scorers that equal an estimator's own score.
@@ -89,37 +89,47 @@ class Validation:
         self, owner: Any, candidates: list[Any], scoring: Any, keep: bool = False
     ) -> Trials:
         """`owner` is the estimator that warnings name."""
-        if scoring is None and scores.is_ours(self.model):
-            own = "scoring" not in self.model._table
-            scoring = _OWN.get(type(self.model)._score) if own else None
-        trials, every_fit = Trials([], [], []), []
+        model, results = self.model, []
+        if scoring is None and scores.is_ours(model) and "scoring" not in model._table:
+            scoring = _OWN.get(type(model)._score)
+        self.ends: list[Fit] = []
         total = len(self.folds.splits) * len(candidates)
-        with progress(self.model.verbose, "cross-validation", total) as tick:
+        with progress(model.verbose, "cross-validation", total) as tick:
             for i, fold in enumerate(self._folds()):
-                found = None
-                if self.by_weights:
-                    by_model = fold.fit(fold.data, candidates, tick)
-                    fits = [fit for own in by_model for fit in own]
-                    every_fit += [fit._replace(coef=None) for fit in fits]
-                    coef = np.array([fit.coef for fit in fits])
-                    coef = coef.reshape(len(candidates), -1, coef.shape[-1])
-                    found = None if keep else self._by_errors(i, scoring, coef, fits)
-                if found is None:
-                    models = [model._copy() for model in candidates]
-                    if self.by_weights:
-                        for model, own in zip(models, by_model, strict=True):
-                            model._store(fold, own)
-                    else:
-                        models[0]._fit_models(fold, models, tick)
-                        coef = [np.atleast_2d(model.coef_) for model in models]
-                    found = self._by_scorer(i, scoring, models)
-                    trials.models.extend([models] * keep)
-                trials.scores.append(found)
-                trials.n_nonzero.append(np.any(coef, axis=1).sum(axis=1))
-        warn_unless_converged(owner, every_fit)
-        return Trials(
-            np.array(trials.scores), np.array(trials.n_nonzero), trials.models
-        )
+                found, coef, models = self._try(
+                    i, fold, candidates, scoring, keep, tick
+                )
+                results.append((found, np.any(coef, axis=1).sum(axis=1), models * keep))
+        warn_unless_converged(owner, self.ends)
+        table, counts, kept = zip(*results, strict=True)
+        return Trials(np.array(table), np.array(counts), list(kept))
+
+    def _try(
+        self,
+        i: int,
+        fold: Training,
+        candidates: list[Any],
+        scoring: Any,
+        keep: bool,
+        tick: Tick,
+    ) -> tuple[Array, Array, list[Any]]:
+        """Scores, coefficients by (candidate, output, feature), and any fitted models."""
+        if not self.by_weights:
+            models = [model._copy() for model in candidates]
+            models[0]._fit_models(fold, models, tick)
+            coef = np.array([np.atleast_2d(model.coef_) for model in models])
+            return self._by_scorer(i, scoring, models), coef, models
+        by_model = fold.fit(fold.data, candidates, tick)
+        fits = [fit for own in by_model for fit in own]
+        self.ends += [fit._replace(coef=None, slopes=None) for fit in fits]
+        coef = np.array([fit.coef for fit in fits])
+        coef = coef.reshape(len(candidates), -1, coef.shape[-1])
+        if not keep and (found := self._by_errors(i, scoring, coef, fits)) is not None:
+            return found, coef, []
+        models = [model._copy() for model in candidates]
+        for model, own in zip(models, by_model, strict=True):
+            model._store(fold, own)
+        return self._by_scorer(i, scoring, models), coef, models
 
     def _folds(self) -> Iterator[Training]:
         if self.by_weights:

@@ -51,7 +51,15 @@ def penalised_part(model, alpha, *data):
     return np.r_[part, model.intercept_] if model._penalises_intercept() else part
 
 
-@pytest.mark.parametrize("option", OPTIONS)
+@pytest.mark.parametrize(
+    "option",
+    [
+        pytest.param(
+            name, marks=[pytest.mark.slow] * (name not in ("factors", "bounds"))
+        )
+        for name in OPTIONS
+    ],
+)
 @each(SPARSIFYING)
 def test_the_first_coefficient_moves_just_below_it(model, option):
     turn = list(OPTIONS).index(option)
@@ -88,7 +96,13 @@ class Rows(penalties.Penalty):
         return (rows * jnp.maximum(1 - step / norms, 0)).reshape(w.shape)
 
 
-@pytest.mark.parametrize("option", list(OPTIONS)[:4])
+@pytest.mark.parametrize(
+    "option",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name != "factors"))
+        for name in list(OPTIONS)[:4]
+    ],
+)
 @each(SELECTING)
 def test_other_losses_and_penalties(model, option):
     X, y = make_data(model, classes=3)

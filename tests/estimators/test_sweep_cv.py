@@ -67,7 +67,9 @@ def assert_equals_refits(search, *data, counts=True):
     assert repr(search.best_estimator_) == repr(final)
 
 
-@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "storage", [np.asarray, pytest.param(sparse.csr_array, marks=pytest.mark.slow)]
+)
 @each(PENALISED)
 def test_equals_refits(model, storage):
     X, y = make_data(model, classes=3)
