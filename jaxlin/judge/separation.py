@@ -215,9 +215,15 @@ def escape(
 
         def effects() -> Array:
             share = end.spent / end.spent.sum()
-            if leader is not None:
-                share = Paired.between(leader, share).diagonal()
-            return abs(end.direction) * xp.sqrt(design.squares(share))
+            felt = share if leader is None else Paired.between(leader, share).diagonal()
+            # A column that is zero on those rows only seems to move them once it is centred.
+            shift, squares = design.offset_of_unknowns(), design.squares(felt)
+            total = xp.repeat(fetch(share.sum(axis=-1)).ravel(), design.width)
+            raw = design.squares(share) + shift * (
+                2 * design.tdot(share) + shift * total
+            )
+            squares = xp.clip(raw, 1e-12 * squares, squares)
+            return abs(end.direction) * xp.sqrt(squares)
 
         return only_if(end.found, effects, 0 * theta)
 
