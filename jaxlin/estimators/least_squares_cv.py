@@ -60,7 +60,7 @@ class _RidgeSearch(CrossValidated, Penalised):
         self.alphas_ = np.atleast_1d(np.asarray(self.alphas, float))
         model = self._plain(self._kind)
         for name in "cv_results_", "cv_values_", "n_nonzero_", "_errors":
-            vars(self).pop(name, None)  # of an earlier fit
+            self.__dict__.pop(name, None)  # of an earlier fit
         if self.cv is None:
             self._leave_one_out(training, model)
         else:

@@ -84,7 +84,7 @@ def scorer_for(scoring: Any, model: Any, every_class: bool = False) -> Scorer:
 
     Only a metric of probabilities is told them all, unless `every_class` is set.
     """
-    scorer = own_score if scoring is None else get_scorer(scoring)
+    scorer: Any = own_score if scoring is None else get_scorer(scoring)
     classes = vars(model).get("classes_")
     if classes is None or not hasattr(scorer, "_kwargs"):
         return scorer
