@@ -24,8 +24,9 @@ from jaxlin.problem.task import Fit, Task
 from jaxlin.progress import Tick, progress
 from jaxlin.runtime.fit import fitting
 from jaxlin.solvers.sgd import SGD, UntilStalled
+from jaxlin.solvers.sgd.lane import Run
 from jaxlin.solvers.sgd.moments import Layout, RunningMoments, is_wide_and_sparse
-from jaxlin.solvers.sgd.runs import Passes, Run, for_steps, marks, narrowed
+from jaxlin.solvers.sgd.runs import Passes, for_steps, marks, narrowed
 
 
 @estimator

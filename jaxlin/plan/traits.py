@@ -55,22 +55,24 @@ class Traits(NamedTuple):
         design = data.design_for(first.loss, first.target)
         stack = len(first.target) if isinstance(first.target, range) else 1
         distinct = len(tasks) > 4 and len({task.target for task in tasks}) == len(tasks)
-        rest = (
-            first.method,
-            data.centre,
-            len(tasks) * stack,
-            distinct or stack > len(tasks) == 1,
-            data.shared or (first.spectrum and not design.matrix.sparse),
-            first.spectrum,
-            first.loss.kink_width is not None
-            and not (first.joint_scale or design.outputs or first.loss.is_users),
+        plain = not (first.joint_scale or design.outputs or first.loss.is_users)
+        traits = cls._of(
+            design,
+            first.loss,
+            first.penalty,
+            method=first.method,
+            centred=data.centre,
+            fits=len(tasks) * stack,
+            apart=distinct or stack > len(tasks) == 1,
+            needs_sums=data.shared or (first.spectrum and not design.matrix.sparse),
+            unpenalised=first.spectrum,
+            boxed=plain and first.loss.kink_width is not None,
         )
-        traits = cls._of(design, first.loss, first.penalty, *rest)
         return traits._replace(loss="concomitant") if first.joint_scale else traits
 
     @classmethod
     def _of(
-        cls, design: Design, loss: Loss, penalty: Regulariser, *rest: Any
+        cls, design: Design, loss: Loss, penalty: Regulariser, **more: Any
     ) -> "Traits":
         matrix, place = design.matrix, _place(design.matrix)
         return cls(
@@ -86,7 +88,7 @@ class Traits(NamedTuple):
             _loss(loss, design),
             loss.has_edge,
             _penalty(penalty),
-            *rest,
+            **more,
             selects=penalty.selects,
             convex=penalty.convex,
             closed_form=penalty.closed_form,

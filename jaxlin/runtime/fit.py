@@ -1,6 +1,7 @@
 """Fit a list of tasks to one data set, sharing whatever work they can."""
 
 import contextlib
+import functools
 from typing import Any
 
 import numpy as np
@@ -73,14 +74,16 @@ def fit_all(
 def _fit_group(
     data: Data, tasks: list[Task], tick: Tick, plan: Plan | None, report: Report
 ) -> list[Fit]:
-    fits = without_left_out(data, tasks, lambda *own: fit_all(*own, tick, plan, report))
+    fits = without_left_out(
+        data, tasks, functools.partial(fit_all, tick=tick, plan=plan, report=report)
+    )
     if fits is not None:
         return fits
     if tasks[0].loss.is_open:
-        fit = WithDispersion(
+        search = WithDispersion(
             data, lambda task: _fit_group(data, [task], lambda: None, plan, report)[0]
         )
-        return [(fit(task), tick())[0] for task in tasks]
+        return [(search(task), tick())[0] for task in tasks]
     work = data if data.sums.by_gram else data.narrowed
     if not isinstance(tasks[0].loss, Squared):
         work, data = work.robust, data.robust
@@ -120,11 +123,12 @@ def _one_by_one(
     for first in range(0, len(found), len(targets)):
         own = found[first : first + len(targets)]
         worst = max(own, key=lambda fit: (not fit.converged, fit.optimality))
+        gaps: Any = np.array([fit.gap for fit in own])
         fits.append(
             worst._replace(
                 coef=np.array([fit.coef for fit in own]),
                 intercept=np.array([fit.intercept for fit in own]),
-                gap=np.array([fit.gap for fit in own]),
+                gap=gaps,
                 n_iter=max(fit.n_iter for fit in own),
                 coarse=any(fit.coarse for fit in own),
             )

@@ -128,7 +128,7 @@ def _many_rows(data: Data, l2: Array, alphas: Array, add: Callable[..., None]) -
     shrink = 1 / (1 + (alphas[:, None] / middle - 1) * penalised.clip(0, 1))
     # Neighbouring alphas shrink so much alike that a few patterns span them all.
     mix, size, patterns = np.linalg.svd(shrink, full_matrices=False)
-    rank = np.count_nonzero(size > 1e-15 * size[0])
+    rank = int(np.count_nonzero(size > 1e-15 * size[0]))
     mix, patterns, cross = mix[:, :rank] * size[:rank], patterns[:rank], cross @ turn
     response, shares = to_host(data.response), to_host(data.shares)
     doubtful = np.empty((len(alphas), n), bool)

@@ -96,7 +96,7 @@ class Table(Frozen):
         def pick(array: Array) -> Array:
             if array is None:
                 return None
-            lane = ... if self.target is None or array.ndim == 1 else self.target
+            lane: Any = ... if self.target is None or array.ndim == 1 else self.target
             lane = lane[:, None] if np.ndim(lane) else lane
             return array.at[lane, index].get(mode="clip")
 

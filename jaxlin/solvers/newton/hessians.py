@@ -70,8 +70,9 @@ class Hessians:
         Nested categories do that. The factor then preconditions the later steps.
         """
         matrix, patience = self.design.matrix, _DEAR
-        by_products = isinstance(hessian, Operator) and self.may_factor
-        if by_products and (self.by_choice or matrix.sparse) and not matrix.traced:
+        if isinstance(hessian, Explicit):
+            return hessian.solve(rhs, ridge, None, tol)
+        if self.may_factor and (self.by_choice or matrix.sparse) and not matrix.traced:
             patience = steps_worth_a_factor(self.design, hessian.curvature)
         if patience >= _DEAR:
             return hessian.solve(rhs, ridge, None, tol)

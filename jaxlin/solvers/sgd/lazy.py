@@ -5,12 +5,13 @@ truncated gradient method (Langford, Li and Zhang, 2009). One run for each class
 the batches: θ is (unknowns, lanes), so that a column's coefficients lie together.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 
 from jaxlin.backend import Array
+from jaxlin.design.batches import SparseRows
 from jaxlin.solvers.minibatches import Table
 from jaxlin.solvers.sgd.epoch import Descent, Iterate, Monitor, Schedule, is_running
 
@@ -58,7 +59,8 @@ def visit(
 
     The table's fourth note is each centred row's product with `direction`.
     """
-    (first, last, stride), rows, metric = span, table.rows, descent.metric
+    (first, last, stride), metric = span, descent.metric
+    rows = cast(SparseRows, table.rows)
     p, running = len(rows.shift), is_running(iterate, descent)
     # Centring adds one direction to every gradient, so only its multiple is kept.
     empty_row = jnp.append(-rows.shift, jnp.ones(len(metric) - p, metric.dtype))
@@ -72,7 +74,8 @@ def visit(
         count = jnp.minimum(stride, last - s.start)
         batch = table.batch(order, s.start, count)
         along = batch.notes[3] + rows.shift @ direction[:p]  # for the uncentred row
-        entries, count = batch.design.matrix, count.astype(metric.dtype)
+        entries: Any = batch.design.matrix
+        count = count.astype(metric.dtype)
         z = entries.lanes_dot(s.theta) + along[:, None] * s.spread + s.level
         z = z if batch.offset is None else z + jnp.atleast_2d(batch.offset).T
         y, monitor = targets.at[batch.index].get(mode="clip"), Monitor(*s.monitor)

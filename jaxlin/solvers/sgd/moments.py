@@ -59,7 +59,8 @@ class Layout(NamedTuple):
         for mark in marks:
             used |= mark != 0
         # Nearby counts share a kernel, since spare columns make up the difference.
-        spare = power_of_two(max(used.sum(), _FEWEST)) - used.sum()
+        count = int(used.sum())
+        spare = power_of_two(max(count, _FEWEST)) - count
         used[np.flatnonzero(~used)[:spare]] = True
         return cls(width, None if used.all() else np.flatnonzero(used), earlier)
 
