@@ -57,8 +57,7 @@ class AccurateSteps:
 
         # A trace cannot change from the loss's own slopes to a path's.
         listed = loss.kink_width == 0 or (loss.kink_width is not None and xp is np)
-        ridged = loss.kink_width == 0 and not problem.penalty.selects
-        if (listed and problem.penalty.separable) or ridged:
+        if listed and (problem.penalty.separable or not problem.penalty.selects):
             scale = verdict.floor, verdict.scale
             for own, slopes, sigma in interior.to_the_end(
                 problem, theta, scale, None, start[2]
@@ -142,6 +141,5 @@ def _by_prox(
         hessian = hessian.replace(
             matrix=Explicit(model.curvature.gram(design), design.eps)
         )
-    return minimise(
-        Quadratic(hessian, theta, model.value, gradient, penalty), theta, 1e-4, 100
-    ).theta
+    q = Quadratic(hessian, theta, model.value, gradient, penalty)
+    return minimise(q, theta, 1e-4, 20 if penalty.closed_form else 100).theta

@@ -2,9 +2,12 @@
 
 from typing import Any, Self
 
+import numpy as np
+
 from jaxlin.backend import Array, LinearMap, inner, namespace
 from jaxlin.design import Design
 from jaxlin.linalg.cholesky import cho_solve, cholesky
+from jaxlin.linalg.whitening import whiten
 from jaxlin.problem.curved import Curved, Inverter
 from jaxlin.problem.hessian import Explicit, Hessian
 from jaxlin.problem.regulariser import Tangent
@@ -55,26 +58,42 @@ class QuadraticForm(Curved):
         own = namespace(self.matrix).tile(self.matrix.diagonal(), len(self._runs(0)))
         return super().unheld() & (self.alpha * own == 0)
 
-    def _inverse(self, other: Array, ridge: Array) -> LinearMap:
-        """Of its Hessian plus `other` and a `ridge`, by one factor for all the outputs."""
-        kept, eps = self._runs(self.kept)[0], 2.0**-52
-        matrix = (self.alpha * self.matrix + other) * kept * kept[:, None]
-        factor = cholesky(matrix, self._runs(ridge + self.l2).mean(axis=0), 8 * eps)
-        return lambda rhs: cho_solve(factor, kept * self._runs(rhs)).ravel()
+    def null_space(self, n_features: int) -> Array:
+        """The coefficients' directions that cost nothing, as rows. For the host."""
+        free = self._runs(self.kept & (self.l2 == 0))[0, :n_features] > 0
+        matrix = self.matrix[:n_features, :n_features][np.ix_(free, free)]
+        size = np.sqrt(matrix.diagonal() + (matrix.diagonal() == 0))
+        values, vectors = np.linalg.eigh(matrix / size / size[:, None])
+        null = values <= len(values) * 2.0**-50 * values.max(initial=0)
+        basis = np.zeros((null.sum(), n_features))
+        basis[:, free] = vectors.T[null] / size
+        return basis
 
     def preconditioner(
         self, tangent: Tangent, hessian: Hessian, invert: Inverter, ridge: Array
     ) -> LinearMap:
-        width, outputs = len(self.matrix), len(self._runs(0))
-        known: Any = hessian if isinstance(hessian, Explicit) else hessian.matrix
-        if known is not None:
-            blocks = known.matrix.reshape(-1, width, len(known.matrix) // width, width)
-            return self._inverse(blocks.trace(axis1=0, axis2=2) / len(blocks), ridge)
-        operator: Any = hessian
-        rows = operator.curvature.diagonal()
-        rows = rows.mean(axis=0) if outputs > 1 else rows.reshape(-1)
-        gram = operator.design.replace(outputs=None).gram(rows)
-        return self._inverse(gram, ridge + operator.damping)
+        """One factor for all the outputs. It leaves out what neither Hessian feels."""
+        width, kept = len(self.matrix), self._runs(self.kept)[0]
+        xp, own = namespace(kept), self.alpha * self.matrix
+        if isinstance(hessian, Explicit):
+            blocks = hessian.matrix.reshape(-1, width, len(self.l2) // width, width)
+            gram = own = own + blocks.trace(axis1=0, axis2=2) / len(blocks)
+        else:
+            design, ridge = (
+                hessian.design.replace(outputs=None),
+                ridge + hessian.damping,
+            )
+            rows = hessian.curvature.diagonal().reshape(-1, design.n_rows).mean(axis=0)
+            gram = own + design.gram(rows)
+
+        def product(v: Array) -> Array:
+            felt = 0 if gram is own else design.tdot(rows * design.dot(kept * v))
+            return kept * ((kept * v) @ own + felt)
+
+        noise = 8 * hessian.eps * own.diagonal() + 1e-27 * gram.diagonal()
+        ridge = kept * self._runs(ridge + self.l2).mean(axis=0)
+        inverse = whiten(gram * xp.outer(kept, kept), ridge, product, noise).inverse
+        return lambda rhs: inverse(self._runs(rhs)).ravel()
 
     def common_step(self, step: Array) -> Array:
         runs = self._runs(step)
@@ -84,5 +103,8 @@ class QuadraticForm(Curved):
         return self.prox_for(step)(theta)
 
     def prox_for(self, step: Array) -> LinearMap:
-        inverse = self._inverse(0.0, 1 / step)
-        return lambda theta: inverse(theta / step)
+        kept, ridge = self._runs(self.kept)[0], self._runs(1 / step + self.l2)[0]
+        factor = cholesky(
+            self.alpha * self.matrix * kept * kept[:, None], ridge, 2.0**-49
+        )
+        return lambda theta: cho_solve(factor, kept * self._runs(theta / step)).ravel()

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
 
 import jaxlin as jl
 from jaxlin import losses, penalties
@@ -215,3 +216,21 @@ def test_bounds_alone_are_screened_on_wide_data():
     peer = linear_model.LinearRegression(positive=True).fit(X, -np.arange(30) + y)
     assert model.solver_ == "working-set" and model.coef_.min() == 0
     assert_allclose(model.predict(X), peer.predict(X), atol=1e-7)
+
+
+def test_an_escape_that_a_quadratic_form_does_not_feel_is_named():
+    X, steps = make()[0][:, :3], np.diff(np.eye(3), axis=0)
+    model = jl.GeneralClassifier(penalty=penalties.Quadratic(1.0, steps.T @ steps))
+    with pytest.warns(ConvergenceWarning, match="no finite optimum.*x0, x1, x2"):
+        model.fit(X, X.sum(axis=1) > np.median(X.sum(axis=1)))
+    assert model.fit(X, X[:, 0] > np.median(X[:, 0])).converged_
+
+
+@pytest.mark.parametrize(
+    "loss", [losses.Squared(), losses.Poisson(), losses.Quantile()], ids=str
+)
+def test_smoothed_levels_do_not_drift_against_the_intercept(loss):
+    levels, steps = np.arange(90) % 6, np.diff(np.eye(6), axis=0)
+    y = np.random.default_rng(0).poisson(1 + levels)
+    model = jl.GeneralRegressor(loss, penalties.Quadratic(0.1, steps.T @ steps))
+    assert model.fit(np.eye(6)[levels], y).converged_ and abs(model.coef_).max() < 10
