@@ -40,7 +40,7 @@ class ConjugateGradient(Solver):
         precondition = self.preconditioner(problem)
         aim = xp.maximum(self.tol**2, 0.1 * design.eps**0.5)
         if xp is np and type(self) is ConjugateGradient and l2.any():
-            aim = max(aim, 0.005 * self.tol)  # here every digit costs steps
+            aim = max(aim, 1e-3 * self.tol)  # here every digit costs steps
 
         def step(state: State) -> State:
             s, error = state.work

@@ -43,8 +43,18 @@ def traits(rows, columns, loss="squared", penalty="l2", **rest):
         (traits(1000, 399, place="blocks"), "normal-equations"),
         (traits(50, 201), "row space > normal-equations, else normal-equations"),
         (traits(9000, 2001, sparse=True, cheap_hessian=False), "sparse_cg"),
-        (traits(4000, 1000, penalty="l1"), "gram > active-set"),
-        (traits(3999, 1000, penalty="l1"), "screening > active-set"),
+        (traits(4000, 1000, penalty="l1", fits=2), "gram > active-set"),
+        (traits(3999, 1000, penalty="l1", fits=2), "screening > active-set"),
+        (traits(4000, 200, penalty="l1"), "gram > active-set"),
+        (traits(4000, 201, penalty="l1"), "screening > active-set"),
+        (
+            traits(20_000, 2000, sparse=True, entries=60_000),
+            "sparse_cg (up to 444 steps), else normal-equations",
+        ),
+        (
+            traits(10**4, 2000, "kinked", sparse=True, boxed=True, picks_rows=False),
+            "dual-gradient (up to 1500 steps), else interior-point",
+        ),
         (traits(100, 10, penalty="l1", apart=True), "gram > proximal-gradient"),
         (traits(100, 300, "smooth", "l1"), "working set > newton"),
         (traits(10**6, 9, "smooth", place="file"), "newton (started by row sample)"),
@@ -55,7 +65,10 @@ def traits(rows, columns, loss="squared", penalty="l2", **rest):
         (traits(10**4, 10, "kinked"), "near kinks > interior-point"),
         (traits(100, 400, "kinked", "l1"), "working set > interior-point"),
         (traits(100, 10, "kinked", "user"), "augmented-lagrangian"),
-        (traits(100, 300, penalty="user"), "working set > proximal-gradient"),
+        (
+            traits(100, 300, penalty="user", closed_form=False),
+            "working set > proximal-gradient",
+        ),
         (
             traits(25, 640, place="trace", cheap_kernel=True),
             "row space > gram > cholesky",
