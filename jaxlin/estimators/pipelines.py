@@ -66,7 +66,7 @@ class Steps(NamedTuple):
         try:
             for step in self.transformers:
                 names = step.get_feature_names_out(names)
-        except (AttributeError, ValueError):
+        except AttributeError, ValueError:
             return given
         if names is None or given is None:
             return given if names is None else names

@@ -24,9 +24,10 @@ class CoxRows(Rows):
     """Risk sets tie the rows together, so the sums take a few columns at a time."""
 
     has_leverage = False
+    sets: Any
 
     def _differentiate(self) -> None:
-        self.sets: Any = self.loss.on(self.data.y[0], self.weight)
+        self.sets = self.loss.on(self.data.y[0], self.weight)
         value, slope, self._diagonal, self.shares = self.sets.weighted(
             self.z, self.weight
         )

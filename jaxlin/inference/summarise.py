@@ -209,7 +209,7 @@ def _plain_loss(model: Any, data: Data, errors: str) -> tuple[Loss, Array]:
         for bound in (task.penalty.lower, task.penalty.upper)
     )
     left_out = (lower == 0) & (upper == 0)
-    if np.isfinite([lower, upper])[:, ~left_out].any():
+    if ((np.isfinite(lower) | np.isfinite(upper)) & ~left_out).any():
         raise ValueError(
             f"This {name} has bounds on its coefficients, which are therefore not "
             "normally distributed. Refit without bounds or positive."
