@@ -5,21 +5,26 @@ iteration moves s by (H + 1/step)⁻¹·F, and Anderson's method (1965) mixes th
 Steps are long where the penalty is flat, so this is close to Newton's method on any nearby
 face, and all the multiples can share one factor and every product.
 
+That is slow to finish where a face has nearly as many unknowns as there are rows. There,
+once few signs are wrong, each multiple takes semismooth Newton steps on its own face.
+
 Iterations work in float32, on differences from a point that is evaluated in float64.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlin.backend import Array, ratio
-from jaxlin.linalg.cholesky import cholesky
+from jaxlin.linalg.faces import Faces, inverse_of
 from jaxlin.losses import Squared
 from jaxlin.problem.problem import Problem
 from jaxlin.problem.stacks import gradients, predictions
 
 _RELAXATION = 1.5
+_CROWDED = 0.25  # unknowns in use for each row, from which faces pay for their factors
+_FOUND = 6e-2  # an error at which few signs are still wrong
+_FAINT = 3e-4  # a ridge that float32 can invert, as a share of the diagonal
 _MEMORY = 6  # iterations that are mixed
 _REACH = 2e-6  # by how much float32 can shrink a residual
 _STEPS = 60, 150  # iterations: between two evaluations in float64, and in all
@@ -75,10 +80,13 @@ class Splitting:
         else:
             gram = design.gram(bend) if self.linear else local.curvature.gram(design)
             gram = (gram * unit * unit[:, None]).astype(np.float32)
-        inverse = np.tril(
-            lapack.spotri(cholesky(gram, np.float32(1), 1e-6), lower=1)[0]
-        )
-        self.inverse = inverse + np.tril(inverse, -1).T
+        plain = problem.penalty.is_plain and not problem.design.outputs
+        crowded = np.count_nonzero(theta) > max(_CROWDED * design.n_rows, 100)
+        self.faces, self.finishing = None, False
+        if plain and crowded and not (self.wide or self.linear):
+            ridge = _FAINT * gram.diagonal() + problem.penalty.l2 * unit**2
+            self.faces = Faces(gram.copy(), ridge, len(thetas))
+        self.inverse = inverse_of(gram, 1.0)
 
     def _times(self, runs: Array, matrix: Array) -> Array:
         """For each multiple and each output."""
@@ -89,13 +97,15 @@ class Splitting:
         """For `side` plus the gradient of the rows' `pull`."""
         if not self.wide:
             side = side if pull is None else side + self._times(pull, self.rows)
+            if self.faces and self.finishing:
+                return self.faces.solve(side)
             return self._times(side, self.inverse)
         felt = self._times(side, self.rows.T)  # Woodbury's identity
         felt = felt if pull is None else felt - pull.reshape(felt.shape)
         return side - self._times(self._times(felt, self.inverse), self.rows)
 
     def _change(self, ds: Array, dv: Array, z: Array, slopes: Array) -> Array:
-        """That of the solve with F, in units of the steps, from these `z` and `slopes`."""
+        """The solve with F, in units of the steps. `ds` includes F at `z` and `slopes`."""
         if self.linear:  # the factor holds the Hessian itself
             return dv + self._solve(ds - 2 * dv)
         dz = self._times(dv, self.rows.T).reshape(z.shape) * (self.size * self.per_root)
@@ -116,11 +126,18 @@ class Splitting:
             normal = gradients(problem, slopes) + (s - v) / step
             before, ends = ends.error, Ends(v, slopes, self._error(normal, multiples))
             going = (ends.error > goal) & (ends.error < 0.5 * before)
+            if (
+                self.finishing and (~going & (ends.error > goal)).any()
+            ):  # faces can cycle
+                self.faces, going = None, ends.error > goal
             if not going.any() or spent >= _STEPS[1]:
                 return ends
             shrink = np.where(
                 going, np.maximum(0.15 * goal / ends.error, _REACH), np.inf
             )
+            self.finishing = bool(self.faces and spent)
+            if self.faces and not spent:
+                shrink = np.maximum(shrink, np.minimum(_FOUND / ends.error, 0.3))
             s, count = self._mixed(prox, s, ends, z, normal, shrink)
             spent += count
 
@@ -146,7 +163,9 @@ class Splitting:
     ) -> tuple[Array, int]:
         """Iterate from `start` until each residual has shrunk. Also returns the count."""
         unit, lanes = self.unit * self.size, np.arange(len(start))
-        first = self._solve((normal * self.unit / self.size).astype(np.float32))
+        normal = (normal * self.unit / self.size).astype(np.float32)
+        self._pin(at.theta)
+        first, relaxation = self._solve(normal), 1 if self.finishing else _RELAXATION
         points, moves = np.zeros((2, len(start), _MEMORY, len(unit)), np.float32)
         products = np.zeros((len(start), _MEMORY, _MEMORY))
         ds, move, best = np.zeros_like(first), first, np.zeros_like(first)
@@ -154,7 +173,7 @@ class Splitting:
         lifted = 1 + 1e-5 * identity
         for count in range(_STEPS[0]):
             slot, held = count % _MEMORY, min(count + 1, _MEMORY)
-            points[:, slot], moves[:, slot] = ds - np.float32(_RELAXATION) * move, move
+            points[:, slot], moves[:, slot] = ds - np.float32(relaxation) * move, move
             products[:, slot] = products[:, :, slot] = np.matvec(moves, move)
             size = products[:, slot, slot]
             if not count:
@@ -167,6 +186,23 @@ class Splitting:
             shares = np.linalg.solve(system, np.ones(held))
             shares /= shares.sum(axis=1, keepdims=True)
             ds = np.vecmat(shares.astype(np.float32), points[:, :held])
-            dv = ((prox(start + ds * unit) - at.theta) / unit).astype(np.float32)
-            move = first + self._change(ds, dv, z, at.slopes)
+            theta = prox(start + ds * unit)
+            dv, changed = (
+                ((theta - at.theta) / unit).astype(np.float32),
+                self._pin(theta),
+            )
+            # Moves on another face are of no use.
+            moves[changed], products[changed], least[changed] = (
+                0,
+                1e100 * identity,
+                np.inf,
+            )
+            move = self._change(normal + ds, dv, z, at.slopes)
         return start + best * unit, count
+
+    def _pin(self, thetas: Array) -> Array:
+        """While finishing, go to the faces of these. Returns which have changed."""
+        if not (self.faces and self.finishing):
+            return slice(0)
+        low, high = self.problem.penalty.face(thetas)
+        return self.faces.pin((thetas <= low) | (thetas >= high))

@@ -123,6 +123,16 @@ def test_the_slopes_of_several_fits(ties):
     )
 
 
+@pytest.mark.parametrize("ratio", [1, 0.5])
+def test_a_path_to_a_crowded_face(ratio):
+    X, y = survival(200, 500)
+    model, alphas = jl.CoxRegressor(l1_ratio=ratio), np.geomspace(0.2, 0.01, 40) / ratio
+    fits = jl.sweep(model, X, y, alpha=alphas)
+    assert np.count_nonzero(fits.coef_[-1]) > 130 and fits.converged_.all()
+    for fit in fits[::13]:
+        assert_optimal(fit, X, y)
+
+
 def test_tall_data(monkeypatch):
     monkeypatch.setattr("jaxlin.problem.contrasts._PIECE", 100_000)
     X, y = survival(30_000, 10)
