@@ -69,7 +69,8 @@ class Composed(Penalised):
         start = starts[0] and tuple(
             map(namespace(*starts[0]).array, zip(*starts, strict=True))
         )
-        return [self._task(loss, terms, None if len(data.y) > 1 else 0, start=start)]
+        target: Any = None if len(data.y) > 1 else 0
+        return [self._task(loss, terms, target, start=start)]
 
 
 def _where_out(limit: Array, own: Array) -> Array:
@@ -113,7 +114,7 @@ class _General(Composed):
             )
         if loss.is_open and len(data.y) > 1:
             raise ValueError("A dispersion can be fitted to only one target at a time.")
-        joined = isinstance(penalty, joins) and penalty.joins_outputs
+        joined = isinstance(penalty, joins) and getattr(penalty, "joins_outputs", False)
         return self._composed(data, loss, terms, joined)
 
 

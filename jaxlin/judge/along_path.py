@@ -33,8 +33,9 @@ def vouch_along_paths(
             found = _bounds(problem, multiples[start:], np.array(thetas), data.single)
             for i, (optimality, gap) in zip(some, found, strict=True):
                 if optimality <= max(tasks[i].tol, tol):
-                    status = {"optimality": optimality, "gap": gap}
-                    good[i] = fits[i]._replace(converged=True, **status)
+                    good[i] = fits[i]._replace(
+                        converged=True, optimality=optimality, gap=gap
+                    )
     return good
 
 
@@ -53,7 +54,9 @@ def _bounds(
         local = problem.evaluate(z)
         dual = Smooth.of(problem, z, local)
         level = leveller(design, dual.curvature, penalty)(local.slope.sum(axis=-1))
-        values.append(local.value), duals.append(dual), moves.append(0 * z + level)
+        values.append(local.value)
+        duals.append(dual)
+        moves.append(0 * z + level)
     pairs = zip(duals, moves, strict=True)
     slopes = gradients(
         problem, np.array([d.slope + d.curvature.times(m) for d, m in pairs])
