@@ -196,10 +196,10 @@ def _level(y: Array, weight: Array, offset: Array, loss: Loss) -> Array:
 def local_at(z: Array, y: Array, weight: Array, loss: Loss) -> Local:
     xp = namespace(z)
     if isinstance(loss, RiskSets):
-        value, slope, *curvature = loss.weighted(z, weight)
+        value, slope, diagonal, shares = loss.weighted(z, weight)
         source = (z, y, weight) if xp is np else None
         return Local(
-            value, slope.astype(z.dtype, copy=False), AtRisk(*curvature, source)
+            value, slope.astype(z.dtype, copy=False), AtRisk(diagonal, shares, source)
         )
     parts = [part.astype(z.dtype, copy=False) for part in loss.derivatives(z, y)]
     total = (parts[0] @ weight).sum()
