@@ -13,7 +13,7 @@ from jaxlin.backend import Array, loop, namespace, only_if, pick, put, stack_map
 from jaxlin.losses import PiecewiseLinear
 from jaxlin.problem.hessian import Operator
 from jaxlin.problem.problem import Problem, stack_kinks
-from jaxlin.solvers import Newton, Solver
+from jaxlin.solvers import SGD, Newton, Solver
 from jaxlin.solvers.base import Result
 from jaxlin.solvers.lagrangian import Multipliers
 
@@ -39,6 +39,8 @@ class Reweighted(Solver):
         xp, kinked = namespace(theta), isinstance(problem.loss, PiecewiseLinear)
         penalty: Any = problem.penalty
         exact = xp.maximum(1e-6 * self.tol**2, problem.design.eps)
+        if isinstance(self.inner, SGD):  # it only gets close
+            exact = _ON_PATH
 
         def next_stage(theta: Array, gradient: Array, multiple: Array) -> Array:
             """Just below where another coefficient enters."""
