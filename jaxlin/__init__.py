@@ -19,7 +19,7 @@ from jaxlin.linear_model import *  # noqa: F403
 from jaxlin.runtime.sharding import shard_rows
 from jaxlin.svm import *  # noqa: F403
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CoxRegressor",
     "GeneralClassifier",
