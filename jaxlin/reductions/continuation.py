@@ -114,7 +114,7 @@ class Continuation:
             earlier = [point for point in self.known if point.multiple > multiples[0]]
             new = zip(multiples, thetas, slopes, strict=True)
             self.known = earlier[-3:] + [_Point(*each) for each in new]
-            count = np.append(whole & exact & (not far), False).argmin()
+            count = int(np.append(whole & exact & (not far), False).argmin())
             again = slice(count, -1)  # the last fit speaks for itself
             self.needed = ((pressure[again] > 1) | (thetas[again] != 0)).any(axis=0)
             for theta, error in zip(thetas[:count], ends.error, strict=False):
