@@ -49,7 +49,9 @@ def _has_optimum_along(goal, directions):
         return True
     left = np.linalg.svd(directions[:p])[0][:, : directions.shape[1] - goal.intercept]
     design = dense(goal.design)
-    design = np.hstack([design[:, :p] @ left, design[:, p:]])
+    moves, blur = design[:, :p] @ left, 1e-13 * abs(design[:, :p]) @ abs(left)
+    moves = np.where(abs(moves - moves[0]) <= blur + blur[0], moves[0], moves)
+    design = np.hstack([moves, design[:, p:]])
     zeros = np.zeros((design.shape[1], 1))
     rows = design, goal.y, goal.share, goal.offset, goal.loss, goal.setting
     free = Goal(*rows, zeros, zeros, zeros - np.inf, zeros + np.inf, goal.intercept)
