@@ -76,7 +76,9 @@ def test_ridge_regression(y, alpha, storage):
     "params", [{}, {"fit_intercept": False}, {"intercept_scaling": 50}]
 )
 def test_l1_min_c(loss, params, classes, storage):
-    y = np.array(list("abc"))[np.digitize(Y1, np.quantile(Y1, [0.3, 0.6][: classes - 1]))]
+    y = np.array(list("abc"))[
+        np.digitize(Y1, np.quantile(Y1, [0.3, 0.6][: classes - 1]))
+    ]
     expected = svm.l1_min_c(X, y, loss=loss, **params)
     assert_allclose(jl.svm.l1_min_c(storage(X), y, loss=loss, **params), expected)
 
@@ -88,7 +90,9 @@ def test_l1_min_c(loss, params, classes, storage):
     ids=str,
 )
 def test_ridge_classifier_cv(params, kind):
-    y = np.array(list("abc"))[np.digitize(Y1, np.quantile(Y1, [0.3] if kind == "two" else [0.3, 0.6]))]
+    y = np.array(list("abc"))[
+        np.digitize(Y1, np.quantile(Y1, [0.3] if kind == "two" else [0.3, 0.6]))
+    ]
     if kind == "several labels":
         y = 1 * (np.median(Y3, axis=0) < Y3)
     elif kind == "three":
