@@ -10,11 +10,13 @@ from jaxlin.design import SMALL, Design
 from jaxlin.judge.balance import Bound, Claim, by_newton, by_penalty, by_prox
 from jaxlin.judge.duals import Concomitant, Dual, Piecewise, Smooth
 from jaxlin.judge.gap import Yardstick, leniency
+from jaxlin.judge.null_space import escape_in_null_space
 from jaxlin.judge.separation import at_infinity, escape, may_escape
 from jaxlin.judge.typical import null_loss, some_rows, typical
 from jaxlin.losses import Huber, OfResidual, PiecewiseLinear, Quantile, RiskSets
 from jaxlin.problem.curvature import Curvature, total, total_size
 from jaxlin.problem.problem import Problem, stack_kinks
+from jaxlin.problem.quadratic_form import QuadraticForm
 
 EPS = float(np.finfo(float).eps)
 UNAVOIDABLE = 100 * EPS  # the relative error of a prediction whose terms do not cancel
@@ -253,6 +255,10 @@ def judge(
         doubtful = may_escape(problem, now.dual.slope, size)
     elif loss.has_tails:
         away = escape(problem, theta, now.dual.slope, size, _samples(problem, now.dual))
+        if isinstance(problem.penalty, QuadraticForm):
+            away = away + escape_in_null_space(
+                problem, theta, now.z, now.dual.slope, size
+            )
         now = only_if(away.any(), lambda: _at_infinity(problem, now, size), now)
 
     yardstick = _yardstick(problem, theta, now, harmless * null)

@@ -10,12 +10,11 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
 from jaxlin.backend import Array, only_if, ratio
-from jaxlin.batching import batched_on_cpu
+from jaxlin.linalg.whitening import eigh
 from jaxlin.linalg.cholesky import checked_cholesky, solve_lower
 
 _MANY = 12  # factorisations that take as long as one eigendecomposition
 _SMALL = 32  # unknowns: a batch of so few is factored quickly
-_eigh = batched_on_cpu(jnp.linalg.eigh)
 
 
 def _one(matrix: Array, ridge: Array, rhs: Array) -> tuple[Array, Array]:
@@ -28,7 +27,7 @@ def _along_line(matrix: Array, ridges: Array, sides: Array) -> tuple[Array, Arra
     span, factor = ridges.max(axis=0) - least, checked_cholesky(matrix, least)
     places = ratio((ridges - least) @ span, span @ span)[:, None]
     root = solve_lower(factor.lower, jnp.diag(1 / factor.scale))
-    values, turn = _eigh(jnp.nan_to_num(root.T * span @ root))
+    values, turn = eigh(jnp.nan_to_num(root.T * span @ root))
     basis = root @ turn
     shrink = jnp.expand_dims(1 + places * values, range(1, sides.ndim - 1))
     solved = (sides @ basis / shrink) @ basis.T

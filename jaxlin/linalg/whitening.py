@@ -96,7 +96,7 @@ def _by_rotations(
     def rotate(state: tuple[Array, ...]) -> tuple[Array, ...]:
         root, _, _, count = state
         own = root @ jnp.where(scale > 0, scale * product(root * scale), root).T
-        values, turn = _eigh(jnp.where(jnp.isfinite(own), own + own.T, identity) / 2)
+        values, turn = eigh(jnp.where(jnp.isfinite(own), own + own.T, identity) / 2)
         root = turn.T @ root
         null = values <= jnp.maximum(2 * ((root * scale) ** 2 @ noise), _TRUSTED**1.5)
         root = root / jnp.sqrt(jnp.maximum(values, _TRUSTED))[:, None]
@@ -115,4 +115,4 @@ def _by_rotations(
     return Whitened(lambda rhs: (rhs @ kept.T) @ kept, null)
 
 
-_eigh, _qr = batched_on_cpu(jnp.linalg.eigh), batched_on_cpu(jnp.linalg.qr)
+eigh, _qr = batched_on_cpu(jnp.linalg.eigh), batched_on_cpu(jnp.linalg.qr)

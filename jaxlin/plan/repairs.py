@@ -6,17 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.backend import Array, choose, in_float32, loop, pick, put
-from jaxlin.design import store
-from jaxlin.devices import to_host
 from jaxlin.judge.balance import granted_by_columns
 from jaxlin.judge.separation import may_escape, spent_rows
 from jaxlin.judge.verdict import prediction_error
 from jaxlin.plan.accurate_steps import AccurateSteps
 from jaxlin.plan.ladder import Answer, Ladder
-from jaxlin.problem.problem import Problem
-from jaxlin.problem.quadratic_form import QuadraticForm
-from jaxlin.problem.regulariser import Regulariser
-from jaxlin.problem.sums import Sums
 from jaxlin.solvers import Newton
 
 _MODERATE = 1e5  # a linear prediction
@@ -131,8 +125,6 @@ def seek_escape(ladder: Ladder, best: Answer) -> None:
     """
     problem, penalty = ladder.problem, ladder.problem.penalty
     bounds = penalty.lower, penalty.upper
-    if problem.loss.has_tails and isinstance(penalty, QuadraticForm):
-        return _seek_in_null_space(ladder, best, penalty)
     if not problem.loss.has_tails or all(bound is None for bound in bounds):
         return
     slope = problem.evaluate(problem.predict(best.theta)).slope
@@ -146,26 +138,3 @@ def seek_escape(ladder: Ladder, best: Answer) -> None:
     inner = dataclasses.replace(ladder, problem=cone)
     inner.ascend(inner.origin(), 0)
     ladder.escape = inner.escape
-
-
-def _seek_in_null_space(ladder: Ladder, best: Answer, penalty: QuadraticForm) -> None:
-    """The judge looks for an escape among free columns, so make those directions such."""
-    problem, design = ladder.problem, ladder.problem.design
-    slope = problem.evaluate(problem.predict(best.theta)).slope
-    if not spent_rows(problem, slope, 1.0).any():
-        return
-    p = design.matrix.shape[1]
-    basis = penalty.null_space(p)
-    if not len(basis):
-        return
-    columns = store(to_host(design.matrix.dot(basis)).T, float)
-    small = design.replace(matrix=columns, offsets=None)
-    y, weight, offset = map(to_host, (problem.y, problem.weight, problem.offset))
-    free = Problem(
-        small, y, weight, problem.loss, Regulariser().over(small, None), offset, Sums()
-    )
-    inner = dataclasses.replace(ladder, problem=free, shift=np.zeros(len(basis)))
-    inner.ascend(inner.origin(), 0)
-    if inner.escape.any():
-        effects = inner.escape[: len(basis)] @ abs(basis)
-        ladder.escape = np.append(effects, inner.escape[len(basis) :])

@@ -7,7 +7,7 @@ import numpy as np
 from jaxlin.backend import Array, LinearMap, inner, namespace
 from jaxlin.design import Design
 from jaxlin.linalg.cholesky import cho_solve, cholesky
-from jaxlin.linalg.whitening import whiten
+from jaxlin.linalg.whitening import eigh, whiten
 from jaxlin.problem.curved import Curved, Inverter
 from jaxlin.problem.hessian import Explicit, Hessian
 from jaxlin.problem.regulariser import Tangent
@@ -58,16 +58,19 @@ class QuadraticForm(Curved):
         own = namespace(self.matrix).tile(self.matrix.diagonal(), len(self._runs(0)))
         return super().unheld() & (self.alpha * own == 0)
 
-    def null_space(self, n_features: int) -> Array:
-        """The coefficients' directions that cost nothing, as rows. For the host."""
+    def null_space(self, n_features: int, most: int) -> tuple[Array, Array]:
+        """The coefficients' directions that cost nothing, and what measures along them.
+
+        Both have `most` rows under a trace, of which the spare ones are zero.
+        """
+        xp = namespace(self.matrix, self.l2)
         free = self._runs(self.kept & (self.l2 == 0))[0, :n_features] > 0
-        matrix = self.matrix[:n_features, :n_features][np.ix_(free, free)]
-        size = np.sqrt(matrix.diagonal() + (matrix.diagonal() == 0))
-        values, vectors = np.linalg.eigh(matrix / size / size[:, None])
-        null = values <= len(values) * 2.0**-50 * values.max(initial=0)
-        basis = np.zeros((null.sum(), n_features))
-        basis[:, free] = vectors.T[null] / size
-        return basis
+        matrix = self.matrix[:n_features, :n_features] * xp.outer(free, free)
+        size = xp.sqrt(matrix.diagonal() + (matrix.diagonal() == 0))
+        values, vectors = eigh(matrix / size / size[:, None] + xp.diag(1.0 * ~free))
+        null = values <= n_features * 2.0**-50 * values.max()
+        rows = (vectors * null).T[null if xp is np else slice(most)]
+        return rows / size, rows * size
 
     def preconditioner(
         self, tangent: Tangent, hessian: Hessian, invert: Inverter, ridge: Array

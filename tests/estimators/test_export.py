@@ -88,7 +88,7 @@ def test_every_class_that_scikit_learn_has_too(kind):
         (jl.RidgeCV(cv=3, scoring=lambda model, X, y: model.score(X, y)), Y),
         (jl.Incremental(jl.Lasso(0.01)), Y),
     ],
-    ids=lambda value: repr(value) if hasattr(value, "fit") else "",
+    ids=lambda value: type(value).__name__ if hasattr(value, "fit") else "",
 )
 def test_settings_that_change_the_answers(model, y):
     values = sparse.csr_array(X)

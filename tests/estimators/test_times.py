@@ -16,7 +16,7 @@ matplotlib.use("agg")
 
 RNG = np.random.default_rng(0)
 DAYS, OTHER = RNG.integers(0, 700, 60), RNG.normal(size=60)
-DATES = np.datetime64("2021-03-01") + DAYS
+DATES = np.datetime64("2021-03-01") + DAYS.astype("m8[D]")
 Y = 0.1 * DAYS + OTHER + RNG.normal(size=60)
 
 
