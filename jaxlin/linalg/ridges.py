@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
 from jaxlin.backend import Array, only_if, ratio
-from jaxlin.linalg.whitening import eigh
 from jaxlin.linalg.cholesky import checked_cholesky, solve_lower
+from jaxlin.linalg.whitening import eigh
 
 _MANY = 12  # factorisations that take as long as one eigendecomposition
 _SMALL = 32  # unknowns: a batch of so few is factored quickly
