@@ -206,7 +206,8 @@ def _suits_dual(t: Traits) -> bool:
         return False
     if t.loss == "kinked":
         return t.rows <= _DUAL_ROWS * t.columns and t.columns > _NARROW
-    return t.columns >= t.rows and not t.cheap_hessian
+    thin = 16 * t.entries <= t.rows * t.columns
+    return thin and t.columns >= t.rows and not t.cheap_hessian
 
 
 def _suits_float32(t: Traits) -> bool:

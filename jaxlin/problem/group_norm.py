@@ -12,6 +12,7 @@ from jaxlin.problem.hessian import Hessian
 from jaxlin.problem.regulariser import Tangent, spread
 
 _ROOT_STEPS = 60
+_TURNED = 1e-2  # half the square of the angle
 _ALIKE = 3.0  # steps within this factor of their group's mean may as well be equal
 
 
@@ -230,7 +231,10 @@ class GroupNorm(Curved):
 
     def unseen_gain(self, tangent: Tangent, gradient: Array, objective: Array) -> Array:
         """What may be gained off the face, if this is the gradient at its best point."""
-        return objective * self._overload(gradient, ~self.free(tangent.point))
+        # A group so short that the step turns it has far less curvature than it seemed to.
+        pull = gradient + self.l2 * tangent.point
+        turned = self.pressure(pull) > 1 + _TURNED
+        return objective * self._overload(pull, turned | ~self.free(tangent.point))
 
     def gap(
         self, theta: Array, gradient: Array, granted: Array, objective: Array

@@ -192,6 +192,9 @@ def solve_dual(problem: Problem, norms: Array, tol: float, most: int) -> Answer 
     (count, width), (low, high, _) = dual.a.shape, dual.box
     every, scale = np.arange(count * width).reshape(count, width), dual.l2**-0.5
     whole = functools.cache(lambda: dual.matrix.kernels(every[0] % n, dual.unit, scale))
+    # Where steps are cheap, further digits are almost free.
+    smooth = problem.loss.kink_width and dual.matrix.entries < 2**15
+    aim = max((1e-3 if smooth else 0.8) * tol**2, 1e-14)
     size, room, steps, enough = width, dual.a, 0, None
     step = np.full((count, 1), 0.5, np.float32)
     while steps < most:
@@ -204,7 +207,7 @@ def solve_dual(problem: Problem, norms: Array, tol: float, most: int) -> Answer 
         own = dual.round(index)
         steps += own.descend(kernel, dual.ridge, step, enough)
         dual.accept(index, own)
-        gap, goal = dual.box.gap(dual.a, dual.push), 0.8 * tol**2 * dual.value()
+        gap, goal = dual.box.gap(dual.a, dual.push), aim * dual.value()
         if (gap <= goal).all():
             theta = np.hstack([dual.coef, dual.level])[:, : problem.design.size]
             slopes = ratio(dual.a, dual.weight).reshape(count, dual.terms, n)

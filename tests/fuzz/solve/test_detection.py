@@ -61,15 +61,12 @@ def test_the_references_agree_with_the_objective_and_each_other(loss):
     built, arguments = program.built_loss(), dict(member)
     own = theta if isinstance(built, Multinomial) else theta[:, 0]
     penalty = jl.penalties.L2(arguments.pop("alpha"))
-    value = jl.objective(
-        own[:-1],
-        own[-1],
-        loss=built,
-        penalty=penalty,
-        intercept_penalty=tied,
-        **arguments,
-    )
-    assert goal.size(theta) - 1e6 * goal.floor == pytest.approx(value)
+    arguments |= {"loss": built, "penalty": penalty, "intercept_penalty": tied}
+    value = jl.objective(own[:-1], own[-1], **arguments)
+    constant = 1e6 * goal.floor
+    if loss == "Cox":  # the reference leaves out each term's least value
+        constant = goal.size(0 * theta) - jl.objective(0 * own[:-1], 0.0, **arguments)
+    assert goal.size(theta) - constant == pytest.approx(value)
 
 
 def test_groups_of_one_are_the_lasso():
