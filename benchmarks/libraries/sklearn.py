@@ -55,7 +55,7 @@ def _options(p: Problem) -> list[dict[str, Any]]:
         case _ if p.call == "vmap":
             return solvers("cholesky") if p.estimator == "Ridge" else [{}]
         case "Ridge" | "RidgeClassifier":
-            return solvers("cholesky", "lsqr", "sparse_cg")
+            return solvers(*["cholesky"] * (not issparse(p.X)), "lsqr", "sparse_cg")
         case "Lasso" | "ElasticNet" if tall:
             return [{"precompute": True}, {"precompute": False}]
         case "LogisticRegression" if p.l1_ratio:

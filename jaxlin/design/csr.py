@@ -16,7 +16,7 @@ from jaxlin.design.batches import SparseRows
 from jaxlin.design.tiles import WIDEST_TILE, cut_rows
 from jaxlin.threads import add_up, share_out
 
-_THREADED = 200_000  # entries
+_THREADED = 500_000  # entries
 _EXPANDED = 2**18  # entries in a block of rows that is expanded for BLAS
 
 
@@ -100,6 +100,24 @@ class CSR:
     def squared(self) -> Self:
         X = self.values
         return type(self)(sparse.csr_array((X.data**2, X.indices, X.indptr), X.shape))
+
+    @functools.cached_property
+    def spans(self) -> Array:
+        """Runs of columns in which each row has just one entry, a one, as (first, end)."""
+        X, count = self.values, self.entries // max(self.shape[0], 1)
+        if (
+            not count
+            or self.entries % self.shape[0]
+            or (np.diff(X.indptr) != count).any()
+        ):
+            return np.zeros((0, 2), int)
+        slots = [
+            (X.indices[k::count], X.data[k::count]) for k in range(min(count, 100))
+        ]
+        spans = np.array([(own.min(), own.max() + 1) for own, _ in slots])
+        apart = np.r_[True, spans[:-1, 1] <= spans[1:, 0], len(slots) == count]
+        ones = [(values == 1).all() for _, values in slots]
+        return spans[apart[:-1] & apart[1:] & ones & (spans[:, 1] > spans[:, 0] + 1)]
 
     def squares(self, weight: Array) -> Array:
         if _is_even(weight):  # which needs no squared copy of the entries

@@ -14,6 +14,11 @@ def _extremes(values: Array) -> tuple[Array, Array]:
 
 
 def require_finite(values: Array, name: str) -> None:
+    if type(values) is np.ndarray and values.dtype == float and values.flags.forc:
+        flat = values.ravel("K")
+        with np.errstate(all="ignore"):
+            if np.isfinite(flat @ flat):  # one pass, and the quickest
+                return
     # The extremes reveal both, and need no array of flags.
     low, high = _extremes(values)
     low, high = float(fetch(low)), float(fetch(high))

@@ -49,6 +49,10 @@ def cho_solve(factor: Array, rhs: Array) -> Array:
     """Solve for each vector along the last axis of `rhs`."""
     if namespace(factor, rhs) is np:
         potrs = lapack.dpotrs if factor.dtype == np.float64 else lapack.spotrs
+        if rhs.ndim == 2 and len(rhs) > 50 * len(factor):  # products are far quicker
+            trtri = lapack.dtrtri if factor.dtype == np.float64 else lapack.strtri
+            inverse = np.tril(trtri(factor, lower=True)[0])
+            return rhs @ inverse.T @ inverse
         return potrs(factor, rhs.T, lower=True)[0].T
     return traced_cholesky.solve(factor, rhs)
 

@@ -202,7 +202,8 @@ class Data:
 
     @functools.cached_property
     def moments(self) -> Moments:
-        if self.on_device or self.y.size <= _PIECE:
+        by_targets = len(self.y) > max(self.design.size + 32, self.y.shape[1])
+        if self.on_device or self.y.size <= _PIECE or by_targets:
             return self.take_moments(self.moments_of())
         # By pieces, since the targets are copied to take their level off.
         parts = (self.moments_of(span) for span in self.pieces(2 * len(self.y)))

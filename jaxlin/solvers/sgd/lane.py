@@ -16,7 +16,7 @@ from jaxlin.solvers.sgd.feeder import Lanes
 if TYPE_CHECKING:
     from jaxlin.solvers.sgd.runs import Passes
 
-_CACHED = 2**17  # entries
+_CACHED = 2**15  # entries
 _BLOWN_UP = 1e4  # the growth of the mean squared slope that counts as divergence
 
 

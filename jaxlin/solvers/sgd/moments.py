@@ -57,7 +57,7 @@ class Layout(NamedTuple):
         used = np.zeros(width, bool)
         used[present] = True
         for mark in marks:
-            used |= mark != 0
+            np.logical_or(used, mark != 0, out=used)
         # Nearby counts share a kernel, since spare columns make up the difference.
         count = int(used.sum())
         spare = power_of_two(max(count, _FEWEST)) - count
@@ -68,7 +68,8 @@ class Layout(NamedTuple):
         """Its part of a number for each column, and then perhaps for the intercept."""
         if self.columns is None or not np.ndim(values):
             return values
-        return np.append(values[self.columns], values[self.width :])
+        own = values.take(self.columns)
+        return np.append(own, values[self.width :]) if len(values) > self.width else own
 
     def moved(self, values: Any) -> Any:
         """The same, from the earlier columns."""
