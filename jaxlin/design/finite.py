@@ -14,10 +14,9 @@ def _extremes(values: Array) -> tuple[Array, Array]:
 
 
 def require_finite(values: Array, name: str) -> None:
-    if type(values) is np.ndarray and values.dtype == float and values.flags.forc:
-        flat = values.ravel("K")
+    if type(values) is np.ndarray and values.dtype == float and values.size > 2**16:
         with np.errstate(all="ignore"):
-            if np.isfinite(flat @ flat):  # one pass, and the quickest
+            if np.isfinite(values.sum()):  # one pass will do
                 return
     # The extremes reveal both, and need no array of flags.
     low, high = _extremes(values)
