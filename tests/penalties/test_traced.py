@@ -61,7 +61,7 @@ def test_a_path_and_its_derivative_match_the_estimator(penalty, loss):
     slope, fits = jax.jit(jax.grad(traced, has_aux=True))(alphas)
     assert fits.converged.all()
     assert_allclose(fits.coef, stepped(alphas), atol=1e-4)
-    change = (stepped(alphas + 1e-4) - stepped(alphas - 1e-4)) @ PROBE / 2e-4
+    change = (stepped(alphas + 1e-5) - stepped(alphas - 1e-5)) @ PROBE / 2e-5
     assert_allclose(slope, change, rtol=1e-2, atol=1e-3)
 
 
