@@ -237,7 +237,9 @@ def _suits_row_space(t: Traits) -> bool:
 def _reads_few_columns(t: Traits) -> bool:
     """Whether a lasso, or a fit within bounds, would use little of a Gram matrix."""
     if t.penalty == "bounds":  # [positive-wide]
-        return t.columns > max(_NARROW, 2 * t.rows) and t.method == "auto"
+        flat = t.columns > max(_NARROW, 2 * t.rows)
+        # Uncentred columns can be so parallel that screening gives up on them.
+        return flat and t.intercept and t.method == "auto"
     alone = t.fits == 1 and not (t.needs_sums or t.sparse or t.place == "accelerator")
     return alone and t.columns > _NARROW
 

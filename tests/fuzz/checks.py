@@ -93,8 +93,10 @@ def _predictions_disagree(case, model):
     )
     low, high, got = z - slack, z + slack, got.reshape(z.shape)
     if hasattr(model, "classes_"):
-        best = got.argmax(axis=1) if got.shape[1] > 1 else 1 * (got[:, 0] > 0)
-        if (np.asarray(model.predict(case.X, **options)) != model.classes_[best]).any():
+        scores = got if got.shape[1] > 1 else np.c_[got <= 0, got > 0]
+        chosen = np.asarray(model.predict(case.X, **options))[:, None] == model.classes_
+        # Rounding to float32 can tie two classes that float64 tells apart.
+        if not (chosen & (scores == scores.max(axis=1)[:, None])).any(axis=1).all():
             return True
     name, params = reading.plain_model(model)
     logged = params.get("power") and params["link"] != "identity"

@@ -45,6 +45,8 @@ def traits(rows, columns, loss="squared", penalty="l2", **rest):
         (traits(9000, 2001, sparse=True, cheap_hessian=False), "sparse_cg"),
         (traits(4000, 1000, penalty="l1", fits=2), "gram > active-set"),
         (traits(3999, 1000, penalty="l1", fits=2), "screening > active-set"),
+        (traits(100, 900, penalty="bounds"), "screening > active-set"),
+        (traits(100, 900, penalty="bounds", intercept=False), "gram > active-set"),
         (traits(4000, 200, penalty="l1"), "gram > active-set"),
         (traits(4000, 201, penalty="l1"), "screening > active-set"),
         (
